@@ -1,0 +1,56 @@
+"""Act on a module when the program imports it, without importing it for the program."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from typing import Any, Callable
+
+_waiting: dict[str, list[Callable[[Any], None]]] = {}
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _waiting:
+            return None
+        actions = _waiting.pop(name)
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            _waiting[name] = actions  # Looking a module up does not load it.
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_then_act(module: Any) -> None:
+            execute(module)
+            for action in _waiting.pop(name, ()):
+                action(module)
+
+        spec.loader.exec_module = execute_then_act
+        return spec
+
+
+_FINDER = _Finder()
+
+
+def when_imported(name: str, action: Callable[[Any], None]) -> None:
+    if name in sys.modules:
+        action(sys.modules[name])
+        return
+    _waiting.setdefault(name, []).append(action)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+def library_modules(known: set[str], scratch: str) -> list[str]:
+    """Modules loaded since `known` was taken, apart from the program's own."""
+    found = []
+    for name, module in list(sys.modules.items()):
+        if name not in known and not name.startswith(("__", __package__)):
+            spec = getattr(module, "__dict__", {}).get("__spec__")
+            origin = getattr(spec, "origin", None)
+            if origin and os.path.isabs(origin) and not origin.startswith(scratch):
+                found.append(name)
+    return found

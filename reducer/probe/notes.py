@@ -1,0 +1,21 @@
+"""A log that every process of a run appends to at once, so that it survives a crash."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from typing import Any
+
+_descriptor = -1
+
+
+def open_log(folder: str) -> None:
+    global _descriptor
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    _descriptor = os.open(os.path.join(folder, "notes.jsonl"), flags, 0o600)
+
+
+def note(*entry: Any) -> None:
+    with contextlib.suppress(OSError):
+        os.write(_descriptor, json.dumps(entry).encode() + b"\n")

@@ -1,0 +1,113 @@
+"""The fork server: load modules once, then run one job at a time for the controller."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import time
+from typing import Any
+
+from . import child, confine, supervise
+
+
+class Channel:
+    """JSON lines over a socket."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.socket = socket.socket(fileno=descriptor)
+        self.pending = b""
+
+    def receive(self) -> Any:
+        """The next message, or None once the controller is gone."""
+        while b"\n" not in self.pending:
+            try:
+                chunk = self.socket.recv(1 << 16)
+            except OSError:
+                chunk = b""
+            if not chunk:
+                return None
+            self.pending += chunk
+        line, self.pending = self.pending.split(b"\n", 1)
+        return json.loads(line)
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.sendall(json.dumps(message).encode() + b"\n")
+
+
+def preload(names: list[str]) -> None:
+    for name in names:
+        if name not in sys.modules:
+            # A module that cannot load here is simply imported by each candidate.
+            with contextlib.suppress(BaseException):
+                importlib.import_module(name)
+    # Otherwise a child's first collection touches, and so copies, every page of the parent.
+    gc.freeze()
+
+
+def load(config: dict[str, Any]) -> list[str]:
+    """Import the configured modules; return the submodules that needed an import of their own."""
+    preload([name.split(".")[0] for name in config["preload"]])
+    implied = set(sys.modules)
+    preload(config["preload"])
+    if "torch" in sys.modules:
+        preload([__package__ + ".instruments"])
+    return sorted(implied)
+
+
+def touched_accelerator() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    return bool(getattr(cuda, "_initialized", False))
+
+
+def serve(channel: Channel, implied: list[str]) -> None:
+    supervise.adopt_orphans()
+    channel.send({"implied": implied, "pid": os.getpid()})
+    for job in iter(channel.receive, None):
+        if "cancel" in job:
+            continue
+        if job["preload"]:
+            preload(job["preload"])
+        if touched_accelerator():
+            channel.send({"unforkable": "an imported module starts CUDA"})
+            continue
+        readers, writers = zip(os.pipe(), os.pipe())
+        pid = os.fork()
+        if pid == 0:
+            channel.socket.close()
+            for reader in readers:
+                os.close(reader)
+            child.become_program(job, writers)
+        for writer in writers:
+            os.close(writer)
+        channel.send(supervise.watch(pid, job, readers, channel))
+
+
+def main() -> None:
+    config = json.loads(sys.argv[1])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if config["preload"]:
+        # Libraries run code on import, so the warm parent is confined too.
+        confine.restrict_writes(config["writable"])
+    implied = load(config)
+    own, *others = config["channels"]
+    while others:
+        descriptor = others.pop()
+        if os.fork() == 0:
+            for unused in (own, *others):
+                os.close(unused)
+            own = descriptor
+            break
+        os.close(descriptor)
+    serve(Channel(own), implied)
+    time.sleep(0.2)  # A killed controller loses its children a moment after its sockets.
+    if not supervise.is_alive(config["controller"]):
+        shutil.rmtree(config["scratch"], ignore_errors=True)
+    os._exit(0)

@@ -1,0 +1,88 @@
+"""Note what the program's expressions evaluate to. The controller wraps them in `_seen_`."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from typing import Any
+
+from .notes import note
+
+LONGEST_TEXT = 400
+LONGEST_CONTAINER = 8
+LARGEST_TENSOR = 64  # elements whose values are kept
+DEEPEST = 3
+
+_latest: dict[int, Any] = {}
+
+
+def _capture(value: Any, depth: int = 0) -> Any:
+    """Cheap enough for a hot loop; `_finish` does the rest once."""
+    kind, torch = type(value), sys.modules.get("torch")
+    if value is None or kind in (bool, int, float, complex):
+        return ["plain", value]
+    if kind is str:
+        return ["plain", value] if len(value) <= LONGEST_TEXT else None
+    if torch is not None and isinstance(value, torch.Tensor):
+        from .events import meta_of
+
+        small = value.numel() <= LARGEST_TENSOR and not value.is_sparse
+        return ["tensor", meta_of(value), value.detach().clone() if small else None]
+    if torch is not None and kind in (torch.dtype, torch.device):
+        return ["plain", value.type if kind is torch.device else value]
+    if depth < DEEPEST and isinstance(value, (list, tuple, dict)):
+        if len(value) > LONGEST_CONTAINER:
+            return None
+        if isinstance(value, dict):
+            pairs = [[repr(key), _capture(item, depth + 1)] for key, item in value.items()]
+            return ["dict", pairs]
+        items = [_capture(item, depth + 1) for item in value]
+        return ["list" if isinstance(value, list) else "tuple", items]
+    if kind.__module__ == "numpy" and getattr(value, "shape", None) == ():
+        return _capture(value.item(), depth)
+    return None
+
+
+def _finish(captured: Any) -> Any:
+    from . import events, spelling
+
+    if captured is None:
+        return None
+    kind, content = captured[:2]
+    if kind == "plain":
+        return spelling.literal(content)
+    if kind == "dict":
+        return [kind, [[key, _finish(item)] for key, item in content]]
+    if kind != "tensor":
+        return [kind, [_finish(item) for item in content]]
+    described = events.describe(content)
+    if captured[2] is not None:
+        described["contents"] = spelling.contents(captured[2])
+    return [kind, described]
+
+
+def _note(number: int) -> None:
+    try:
+        note("value", number, _finish(_latest[number]))
+    except Exception:
+        note("value", number, None)
+
+
+def _seen(number: int, value: Any) -> Any:
+    first = number not in _latest
+    try:
+        _latest[number] = _capture(value)
+    except Exception:
+        _latest[number] = None
+    if first:  # A crash would lose it otherwise.
+        _note(number)
+    return value
+
+
+def install() -> None:
+    builtins._seen_ = _seen  # type: ignore[attr-defined]
+
+
+def flush() -> None:
+    for number in list(_latest):
+        _note(number)
