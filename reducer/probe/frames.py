@@ -15,7 +15,7 @@ PROBE = os.path.dirname(os.path.abspath(__file__))
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 PLUMBING = ("torch", "_pytest", "pytest", "pluggy")
 
-root = ""
+root = cwd = ""
 libraries: dict[str, str] = {}  # path within site-packages: absolute path
 _places: dict[str, tuple[str, bool] | None] = {}
 
@@ -32,7 +32,7 @@ def _locate(filename: str) -> tuple[str, bool] | None:
     if filename.startswith("<") or path.startswith(PROBE) or not os.path.isfile(path):
         return None
     if path.startswith(root + os.sep):
-        return os.path.relpath(path, root), True
+        return os.path.relpath(path, cwd), True
     if path.startswith(STANDARD_LIBRARY) and "-packages" not in path:
         return None
     homes = [home for home in sys.path if home and path.startswith(home + os.sep)]

@@ -29,7 +29,7 @@ _reported_by: set[int] = set()
 
 def start(description: dict[str, Any], is_main: bool) -> None:
     job.update(description)
-    frames.root = job["root"]
+    frames.root, frames.cwd = job["root"], job["cwd"]
     _known_modules.update(sys.modules)
     notes.open_log(job["folder"])
     guard.install(job)

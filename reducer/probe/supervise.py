@@ -18,7 +18,7 @@ PR_SET_CHILD_SUBREAPER = 36
 OUTPUT_KEPT = 1 << 16  # bytes per stream: several long tracebacks
 MEMORY_INTERVAL = 0.05 if LINUX else 0.5  # reading /proc is cheap, and `ps` is not
 DISK_INTERVAL = 0.5
-STACK_DUMP_WAIT = 0.1
+STACK_SAMPLES, STACK_DUMP_WAIT = 12, 0.013  # several, because a busy loop is on no one line
 
 
 def adopt_orphans() -> None:
@@ -124,7 +124,7 @@ def watch(pid: int, job: dict[str, Any], readers: Sequence[int], channel: Any) -
             ended = "cancelled"
         elif job["timeout"] is not None and elapsed > job["timeout"]:
             ended = "timeout"
-            if job["dump_stack"]:
+            for _ in range(STACK_SAMPLES if job["dump_stack"] else 0):
                 os.kill(pid, signal.SIGUSR2)
                 time.sleep(STACK_DUMP_WAIT)
         elif memory > job["memory"]:

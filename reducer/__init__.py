@@ -1,0 +1,23 @@
+"""Shrink a failing PyTorch program to the few lines that still show the same bug.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reducer.api import reduce
+    from reducer.errors import InputError, NoFailure, ReduceError
+    from reducer.result import Result
+
+__all__ = ["InputError", "NoFailure", "ReduceError", "Result", "reduce"]
+
+_HOMES = {"reduce": "api", "Result": "result"}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `reduce --help` does not wait for libcst.
+    if name not in __all__:
+        raise AttributeError(f"module 'reducer' has no attribute {name!r}")
+    return getattr(import_module(f"reducer.{_HOMES.get(name, 'errors')}"), name)

@@ -1,0 +1,23 @@
+"""The errors that users see. Each carries the command's exit status."""
+
+
+class ReduceError(Exception):
+    """A reduction could not be carried out."""
+
+    exit_status = 3
+
+
+class NoFailure(ReduceError):
+    """The input does not show the failure that was asked for."""
+
+    exit_status = 1
+
+
+class InputError(ReduceError):
+    """Bad usage, or an input that cannot be read."""
+
+    exit_status = 2
+
+
+class Missing(InputError):
+    """A package, interpreter or device that the input needs is not there."""

@@ -1,0 +1,1 @@
+"""Private. What a run showed, and whether two failures are the same bug."""

@@ -1,0 +1,57 @@
+"""Match the user's functions with their calls, and parameters with arguments."""
+
+from reducer.passes.base import View
+from reducer.program.syntax import assignment, is_callee, keyword, parameters, positional
+from reducer.program.tree import Node
+
+ENTRY_METHODS = ("forward", "__call__")
+
+
+def class_of(function: Node) -> Node | None:
+    holder = function.parent.parent
+    return holder if function.kind == "FunctionDef" and holder.kind == "ClassDef" else None
+
+
+def name_of(function: Node) -> Node | None:
+    if function.kind == "FunctionDef":
+        return function["name"]
+    pair = assignment(function.statement)
+    return pair[0] if pair and pair[1] is function and pair[0].kind == "Name" else None
+
+
+def given_parameters(function: Node) -> list[Node]:
+    """Those that a call supplies: all but `self`."""
+    found = parameters(function)
+    is_static = any("staticmethod" in it.code for it in function.all("decorators"))
+    takes_context = bool(found) and found[0]["name"].code == "ctx"
+    return found[1:] if class_of(function) and (takes_context or not is_static) else found
+
+
+def calls_of(view: View, function: Node) -> list[Node]:
+    """The calls that appear to reach a function. A guess, which running the candidate checks."""
+    name, owner = name_of(function), class_of(function)
+    if name is None:
+        return []
+    if owner is None or name.code == "__init__":
+        reads = view.scopes.readers(name if owner is None else owner["name"])
+        return [read.parent for read in reads if is_callee(read)]
+    spellings = (name.code, "apply") if name.code == "forward" else (name.code,)
+    defined = {node["name"].code for node in view.tree.of("FunctionDef", "ClassDef")}
+
+    def reaches(callee: Node) -> bool:
+        if callee.kind == "Attribute" and callee["attr"].code in spellings:
+            return True
+        if name.code not in ENTRY_METHODS or view.is_imported(callee) or callee.code in defined:
+            return False
+        is_local = callee.kind == "Name" and bool(view.scopes.definitions(callee))
+        may_be_instance = is_local or callee.kind == "Call" or callee.code.startswith("self.")
+        return may_be_instance and len(callee.parent.cst.args) == len(given_parameters(function))
+
+    return [it for it in view.tree.of("Call") if reaches(it["func"]) and not function.holds(it)]
+
+
+def argument_for(function: Node, parameter: Node, call: Node) -> Node | None:
+    index, plain = given_parameters(function).index(parameter), positional(call)
+    if index < len(plain) and parameter not in function["params"].all("kwonly_params"):
+        return plain[index]
+    return keyword(call, parameter["name"].code)

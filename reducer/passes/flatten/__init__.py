@@ -1,0 +1,1 @@
+"""Write recorded torch calls as a straight-line program."""

@@ -1,0 +1,35 @@
+"""Line up a checkpointed function's first run with its recomputation, to write both as one."""
+
+from __future__ import annotations
+
+from difflib import SequenceMatcher
+
+from reducer.passes.flatten.trace import Event, Invocation, Trace, Use
+
+
+class Recomputation:
+    def __init__(self, trace: Trace, first: Invocation, second: Invocation) -> None:
+        before, again = trace.bodies[first.number], trace.bodies[second.number]
+        self.events: list[Event] = []
+        self.repeats: dict[Event, Event] = {}  # a first-run call: the same call, recomputed
+        self.only_again: set[Event] = set()
+        self.twins = dict(zip(second.parameters, first.parameters, strict=False))
+        self.first_values = {use.value for event in before for _, use in event.outputs}
+        self.stand_ins: dict[int, Use] = {}  # what the first run used where a new value is used
+        outlines = ([(it.function, it.stack[:1]) for it in run] for run in (before, again))
+        for tag, i, i_end, j, j_end in SequenceMatcher(None, *outlines, False).get_opcodes():
+            self.events += before[i:i_end]
+            if tag == "equal":
+                for one, other in zip(before[i:i_end], again[j:j_end], strict=True):
+                    self.pair(one, other)
+            else:
+                self.events += again[j:j_end]
+                self.only_again.update(again[j:j_end])
+
+    def pair(self, one: Event, other: Event) -> None:
+        self.repeats[one] = other
+        for (_, first), (_, second) in zip(one.outputs, other.outputs, strict=False):
+            self.twins[second.value] = first.value
+        for first, second in zip(one.uses, other.uses, strict=False):
+            if second.value not in self.twins and second.value != first.value:
+                self.stand_ins[second.value] = first

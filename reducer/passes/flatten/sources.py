@@ -1,0 +1,76 @@
+"""What flattening takes from the user's own text: origins, names, and classes to keep."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import linecache
+import re
+from functools import cached_property
+
+from reducer.failure.outcome import Frame, Stack
+from reducer.failure.signature import origins_of
+from reducer.passes.base import Facts, View
+from reducer.program.normalise import normalise
+from reducer.program.program import Program
+from reducer.program.text import Origin, Text
+from reducer.program.tree import Node
+
+TARGET = re.compile(r"\s*\(?(?:\w+\.)*([^\W\d]\w*)(?:, ?[\w.]+)*,?\)?\s*(?:: [^=]+)?=(?!=)")
+RESERVED = frozenset([*dir(builtins), *keyword.kwlist, "torch", "F", "_", "self"])
+
+
+class Sources:
+    def __init__(
+        self,
+        program: Program,
+        facts: Facts,
+        sites: dict[str, frozenset[Origin]],
+        libraries: dict[str, str],
+    ) -> None:
+        self.program, self.facts, self.sites, self.libraries = program, facts, sites, libraries
+
+    def origin(self, stack: Stack, role: str = "") -> Origin | None:
+        found = origins_of(stack, self.program)
+        wanted = (self.sites.get(role, ()), self.facts.sites, found)
+        return next((origin for among in wanted for origin in found if origin in among), None)
+
+    def line(self, frame: Frame) -> str:
+        if frame.path in self.program.sources:
+            return self.program.sources[frame.path].line(frame.line).string
+        return linecache.getline(self.libraries.get(frame.path, ""), frame.line)
+
+    def name(self, stack: Stack) -> str:
+        """The variable that the user gave to the result of this line, or of its caller."""
+        for frame in stack:
+            line = self.line(frame)
+            if (target := TARGET.match(line)) and target[1] not in RESERVED:
+                return re.sub(r"_\d+$", "", target[1]) or "x"
+            if not line.lstrip().startswith("return"):
+                break
+        return "x"
+
+    @cached_property
+    def normalised(self) -> Program:
+        texts = {path: normalise(text) for path, text in self.program.sources.items()}
+        return self.program.with_only(texts, self.program.argv)
+
+    def class_with_needs(self, name: str, frame: Frame) -> list[Text]:
+        """A class's source, after the top-level statements that it reads from."""
+        view = View(self.normalised, frame.path, self.facts)
+        wanted = set(self.program.origins_at(frame.path, frame.line))
+        found: dict[Node, None] = {}
+
+        def add(statement: Node) -> None:
+            found[statement] = None
+            reads = (it for it in statement.walk("Name") if view.scopes.is_read(it))
+            for binding in (it for read in reads for it in view.scopes.definitions(read)):
+                needed = binding.statement
+                if needed not in found and needed.parent.kind == "Module":
+                    if not needed.holds(statement):
+                        add(needed)
+
+        classes = [it for it in view.tree.of("ClassDef") if it["name"].code == name]
+        for definition in [it for it in classes if wanted & set(it.text.origins)] or classes:
+            add(definition)
+        return [it.text.indented("") for it in sorted(found, key=lambda it: it.start)]

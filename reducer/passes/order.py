@@ -1,0 +1,90 @@
+"""The passes, in the order of a first round: what removes most per execution comes first."""
+
+from collections.abc import Callable, Iterator
+
+from reducer.passes import (
+    blocks,
+    classes,
+    coverage,
+    expressions,
+    files,
+    functions,
+    idioms,
+    imports,
+    items,
+    literals,
+    merge,
+    parameters,
+    processes,
+    recorded,
+    statements,
+    tests,
+    values,
+    variables,
+)
+from reducer.passes.base import Facts, Pass
+from reducer.program.program import Program
+
+Rewrite = Callable[[Program, Facts], Iterator[Program]]
+
+# Tried once, whatever they do to the size: each makes every later candidate simpler or faster.
+RESHAPING: tuple[Rewrite, ...] = (
+    tests.call_tests_directly,
+    processes.use_one_process,
+    processes.load_data_in_process,
+    merge.merge_files,
+)
+UNLOADING: tuple[Rewrite, ...] = (files.drop_data_files, files.drop_modules, merge.merge_files)
+
+OPENING = (
+    Pass(coverage.drop_what_never_ran, batch="all"),
+    Pass(coverage.drop_what_follows_the_failure, batch="all"),
+    Pass(statements.drop_unused, batch="all"),
+    Pass(items.drop_annotations, batch="all"),
+    Pass(blocks.cut_loops, needs_values=True, slack=2),
+    Pass(blocks.run_loops_once, needs_values=True, slack=4),
+    Pass(statements.delete_statements, batch="grow"),
+    Pass(values.use_constants, batch="all", needs_values=True),
+    Pass(values.skip_calls, needs_values=True, slack=16),
+)
+
+ROUND = (
+    Pass(statements.drop_unused, batch="all"),
+    Pass(recorded.shrink_recorded_values),
+    Pass(literals.shrink_dimensions),
+    Pass(statements.delete_statements, batch="grow"),
+    Pass(blocks.unwrap_blocks),
+    Pass(blocks.run_loops_once, needs_values=True, slack=4),
+    Pass(values.use_values, needs_values=True),
+    Pass(expressions.keep_one_part),
+    Pass(literals.drop_dimensions),
+    Pass(items.drop_keywords),
+    Pass(items.drop_arguments),
+    Pass(items.drop_elements),
+    Pass(expressions.use_plain_numbers),
+    Pass(expressions.reuse_variables),
+    Pass(parameters.drop_parameters),
+    Pass(statements.drop_targets),
+    Pass(values.use_constants, batch="all", needs_values=True),
+    Pass(functions.inline_functions, slack=8, restructures=True),
+    Pass(variables.inline_attributes, batch="grow"),
+    Pass(classes.dissolve_classes, slack=16, restructures=True),
+    Pass(items.drop_decorators_and_bases),
+    Pass(items.drop_annotations, batch="all"),
+    Pass(blocks.cut_loops, needs_values=True),
+    Pass(blocks.unroll_loops, restructures=True),
+    Pass(literals.simplify_literals),
+    Pass(idioms.shorten_tensors),
+    Pass(idioms.use_methods),
+)
+
+# Joining lines hides statements from the passes above, so these wait until the rest stall.
+POLISH = (
+    Pass(variables.inline_variables, batch="all"),
+    Pass(idioms.use_decorators),
+    Pass(idioms.drop_keyword_names),
+    Pass(idioms.drop_parentheses, batch="all"),
+    Pass(imports.spell_out_imports),
+    Pass(imports.abbreviate_functional),
+    Pass(variables.drop_name_suffixes, batch="all"),
+)

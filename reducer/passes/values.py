@@ -1,0 +1,102 @@
+"""Replace an expression by the value that it produced."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reducer.passes.base import Change, ValueKey, View
+from reducer.passes.tensors import Tensor
+from reducer.program.program import Program
+from reducer.program.scopes import COMPREHENSIONS
+from reducer.program.syntax import ATOM, fitted, is_callee, is_constant, is_factory, is_value
+from reducer.program.text import Edit, Text
+from reducer.program.tree import Node
+
+WATCHED = (
+    "Call", "Attribute", "Subscript", "BinaryOperation", "BooleanOperation", "Comparison", "IfExp",
+    "FormattedString", "Name", *COMPREHENSIONS[:3],
+)  # fmt: skip
+FILLS = (("ones", False), ("ones", True), ("labels", True), ("random", True), ("recorded", True))
+
+
+def _key(node: Node) -> ValueKey:
+    return node.code, node.origin
+
+
+def value_of(view: View, node: Node) -> Any:
+    return view.facts.values.get(_key(node))
+
+
+def _watched(view: View) -> list[Node]:
+    def is_watched(node: Node) -> bool:
+        if not is_value(node) or is_callee(node) or is_constant(node) or node.code == "self":
+            return False
+        if node.inside("FormattedString", "Decorator") or node.code == "super()":
+            return False
+        if node.parent.kind == "Expr" or (node.parent.kind == "Attribute" and view.is_imported(node)):
+            return False
+        return not (is_factory(node) and all(is_constant(it["value"]) for it in node.all("args")))
+
+    return [node for node in view.tree.of(*WATCHED) if is_watched(node)]
+
+
+def instrumented(views: list[View]) -> tuple[Program, list[ValueKey]]:
+    """The program with its expressions wrapped for the probe, and the key for each number."""
+    program, keys = views[0].program, list[ValueKey]()
+    for view in views:
+        openings, closings = [], []
+        for node in _watched(view):
+            openings.append(Edit(node.start, node.start, Text.new(f" _seen_({len(keys)}, ")))
+            closings.append(Edit(node.end, node.end, Text.new(")")))
+            keys.append(_key(node))
+        text = view.text.edited(closings + openings)
+        program = program.with_source(view.path, text.substituted(r"^( *) (_seen_)", r"\1\2"))
+    return program, keys
+
+
+def source_of(value: Any, fill: str, non_leaf: bool) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    kind, content = value
+    if kind == "tensor":
+        return Tensor(**content).source(fill, non_leaf)
+    pairs = content if kind == "dict" else [(None, item) for item in content]
+    items = [(key, source_of(item, fill, non_leaf)) for key, item in pairs]
+    if any(item is None for _, item in items):
+        return None
+    joined = ", ".join(f"{key}: {item}" if key else str(item) for key, item in items)
+    if kind == "tuple":
+        return f"({joined},)" if len(items) == 1 else f"({joined})"
+    return f"[{joined}]" if kind == "list" else f"{{{joined}}}"
+
+
+def _replacements(view: View, node: Node) -> Iterator[Change]:
+    value = value_of(view, node)
+    for code in dict.fromkeys(source_of(value, *fill) for fill in FILLS):
+        if code is not None:
+            binds = ATOM - 1 if code[0].isdigit() else 13 if code[0] == "-" else ATOM
+            yield [node.becomes(fitted(node.own(code), binds, node))]
+
+
+def use_constants(view: View) -> Iterator[Change]:
+    """Settings, sizes and flags: what configuration and argument parsers boil down to."""
+    outermost = -1
+    for node in _watched(view):
+        if node.start >= outermost and isinstance(value_of(view, node), str):
+            outermost = node.end
+            yield from _replacements(view, node)
+
+
+def use_values(view: View) -> Iterator[Change]:
+    for node in sorted(_watched(view), key=lambda it: -it.statement.end):
+        if not isinstance(value_of(view, node), str):
+            yield from _replacements(view, node)
+
+
+def skip_calls(view: View) -> Iterator[Change]:
+    """Like `use_values`, for calls that may free whole classes, which no count here can see."""
+    for node in _watched(view):
+        callee = node["func"] if node.kind == "Call" else None
+        if callee and not view.is_imported(callee) and not isinstance(value_of(view, node), str):
+            is_users = callee.kind == "Name" or callee.code.startswith("self.")
+            if is_users and view.tree.of("ClassDef"):
+                yield from _replacements(view, node)

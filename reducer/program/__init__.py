@@ -1,0 +1,1 @@
+"""Private. Sources, their origins, edits and the size order."""

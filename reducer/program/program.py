@@ -1,0 +1,69 @@
+"""A program: its source files, how it is started, and the other files that it may see."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from reducer.program.text import Origin, Text
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    sources: Mapping[str, Text]  # by path, relative to the working folder
+    argv: tuple[str, ...]  # what follows `python`
+    data: tuple[str, ...] | None = None  # None: everything beside it
+    hidden: frozenset[str] = frozenset()  # the user's sources that it no longer has
+
+    @staticmethod
+    def single(name: str, text: Text) -> Program:
+        return Program({name: text}, (name,), data=())
+
+    @property
+    def script(self) -> str | None:
+        return self.argv[0] if self.argv[0] in self.sources else None
+
+    @property
+    def is_one_file(self) -> bool:
+        """Whether `python FILE` in the working folder is all that it takes."""
+        return list(self.sources) == list(self.argv) and "/" not in self.argv[0]
+
+    def with_source(self, path: str, text: Text) -> Program:
+        return replace(self, sources={**self.sources, path: text})
+
+    def with_only(self, sources: Mapping[str, Text], argv: tuple[str, ...]) -> Program:
+        gone = self.hidden | self.sources.keys() - sources.keys()
+        return replace(self, sources=sources, argv=argv, hidden=gone)
+
+    @cached_property
+    def code(self) -> str:
+        return "\n".join(text.string for text in self.sources.values())
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for programs that run alike."""
+        strings = [(path, text.string) for path, text in self.sources.items()]
+        return hashlib.sha256(ascii((strings, self.argv, self.data)).encode()).hexdigest()
+
+    @cached_property
+    def origins(self) -> frozenset[Origin]:
+        return frozenset(o for text in self.sources.values() for o in text.distinct_origins())
+
+    def origins_at(self, path: str, line: int) -> list[Origin]:
+        if path not in self.sources:
+            return [Origin(path, line)]
+        return self.sources[path].line(line).distinct_origins()
+
+    def to_json(self) -> dict[str, Any]:
+        sources = {path: text.to_json() for path, text in self.sources.items()}
+        hidden = sorted(self.hidden)
+        return {"sources": sources, "argv": self.argv, "data": self.data, "hidden": hidden}
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> Program:
+        sources = {path: Text.from_json(text) for path, text in saved["sources"].items()}
+        data = None if saved["data"] is None else tuple(saved["data"])
+        return Program(sources, tuple(saved["argv"]), data, frozenset(saved["hidden"]))

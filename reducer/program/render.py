@@ -1,0 +1,129 @@
+"""Turn a program into the one file that the user gets: spaced, with origins in comments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from reducer.program.program import Program
+from reducer.program.size import STRING
+from reducer.program.text import Origin, Text
+
+MOST_ORIGINS = 3  # on one line
+# Calls that only make an input; a line with nothing else gets no comment unless it is a site.
+INERT = re.compile(
+    r"torch\.(?:ones|zeros|randn?|randint|full|empty|tensor|manual_seed)\((?:[^()]|\([^()]*\))*\)"
+    r"|\.(?:clone|sum)\(\)|^\s*(?:import|from|def|class|@|with|pass)\b.*|^\s*@.*|^[\w, ]+ = "
+    rf"|\w+=(?!=)|{STRING}"
+)
+OPERATION = re.compile(r"\w\(|[\w\])]\[|[-+*/@%<>=]")
+BUNDLE = '''\
+# The failure needs several files or a launcher. This unpacks them into a new folder and runs them.
+import os
+import sys
+import tempfile
+
+FILES = {{
+{files}}}
+
+root = tempfile.mkdtemp()
+folder = os.path.join(root, {padding!r})
+for name, text in FILES.items():
+    os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
+    with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
+        file.write(text)
+os.makedirs(folder, exist_ok=True)
+for name in {data}:
+    link = os.path.join(folder, name)
+    if not os.path.lexists(link):
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        os.symlink(os.path.abspath(name), link)
+os.chdir(folder)
+os.execv(sys.executable, [sys.executable, *{argv!r}])
+'''
+
+
+@dataclass(frozen=True)
+class Rendered:
+    program: Program  # one file
+    origins: tuple[Origin, ...]  # those in its comments
+    is_bundle: bool
+
+    @property
+    def code(self) -> str:
+        return self.program.code
+
+
+def printable(text: object) -> str:
+    """A name made safe for one line of a comment."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def _origins_of(line: Text, sites: Collection[Origin]) -> list[Origin]:
+    found = [origin for origin in line.distinct_origins() if origin in sites]
+    masked = INERT.sub(lambda match: "_" * len(match[0]), line.string)
+    operations = (line.origins[match.end() - 1] for match in OPERATION.finditer(masked))
+    return list(dict.fromkeys([*found, *filter(None, operations)]))[:MOST_ORIGINS]
+
+
+def _comment(origin: Origin) -> str:
+    return printable(f"{origin} (from {origin.via})" if origin.via else origin)
+
+
+def _gap(previous: str, line: str) -> int:
+    """Blank lines before `line`."""
+    if not previous or previous.lstrip().startswith("@"):
+        return 0
+    is_top = not line.startswith(" ")
+    if re.match(r"\s*(?:async |def |class |@)", line):
+        return 2 if is_top else int(not previous.rstrip().endswith(":"))
+    is_import = [bool(re.match(r"import |from ", it)) for it in (previous, line)]
+    return int(is_import == [True, False])
+
+
+def annotate(text: Text, sites: Collection[Origin]) -> tuple[Text, list[Origin]]:
+    strings = [m.span() for m in re.finditer(rf"#[^\n]*|{STRING}", text.string, re.DOTALL)]
+    parts: list[Text | str] = []
+    named: list[Origin] = []
+    previous, in_definition, continued = "", False, False
+    for line, end in zip(text.lines(), text.line_starts[1:], strict=True):
+        if not continued:
+            gap = _gap(previous, line.string)
+            if not line.string.startswith(" "):
+                gap = 2 if in_definition else gap
+                in_definition = line.string.startswith(("def ", "class ", "async def "))
+            parts.append("\n" * gap)
+        continued = any(start < end - 1 < stop for start, stop in strings)
+        origins = [] if continued else _origins_of(line, sites)
+        comment = "  # " + ", ".join(map(_comment, origins)) if origins else ""
+        parts += [line[: len(line.string.rstrip("\n"))], comment, "\n"]
+        named += [it for origin in origins for it in (origin._replace(via=None), origin.via) if it]
+        previous = line.string
+    return Text.join(parts), named
+
+
+def render(program: Program, sites: Collection[Origin], name: str) -> Rendered:
+    annotated = {path: annotate(text, sites) for path, text in program.sources.items()}
+    origins = sorted({origin for _, named in annotated.values() for origin in named})
+    if program.is_one_file:
+        text = annotated[program.argv[0]][0]
+    else:
+        text = Text.new(_bundle(program, {path: it.string for path, (it, _) in annotated.items()}))
+    if program.data:
+        text = f"# Needs these files: {printable(', '.join(program.data))}\n" + text
+    one_file = replace(program.with_only({name: text}, (name,)), data=program.data)
+    return Rendered(one_file, tuple(origins), is_bundle=not program.is_one_file)
+
+
+def _bundle(program: Program, files: dict[str, str]) -> str:
+    def quoted(code: str) -> str:
+        return "'''\\\n" + code.replace("\\", "\\\\").replace("'''", "\\'\\'\\'") + "'''"
+
+    depth = max(path.split("/").count("..") for path in [*files, *(program.data or ()), ""])
+    return BUNDLE.format(
+        files="".join(f"    {path!r}: {quoted(code)},\n" for path, code in files.items()),
+        padding="/".join(["run"] * (depth + 1)),
+        data="os.listdir()" if program.data is None else list(program.data),
+        argv=list(program.argv),
+    )

@@ -1,0 +1,85 @@
+"""How big a program is: the reported token count, and the order that the search descends."""
+
+from __future__ import annotations
+
+import ast
+import io
+import math
+import re
+import sys
+import tokenize
+import warnings
+from typing import NamedTuple
+
+from reducer.program.program import Program
+
+STRING = r"""(?:\"\"\"(?:\\.|[^\\])*?\"\"\"|'''(?:\\.|[^\\])*?'''|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""  # noqa: E501
+NUMBER = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?j?"
+TOKEN = re.compile(
+    rf"#.*?$|[a-zA-Z]{{0,2}}{STRING}|{NUMBER}|\w+|\.\.\.|[*/<>]{{2}}=?|[-+*/%&|^@<>=!:]=|->|\S",
+    re.DOTALL | re.MULTILINE,
+)
+IMPORTED = re.compile(r"^\s*(?:from|import) (\w+)", re.MULTILINE)
+CHARACTERS_PER_TOKEN = 16  # of a string literal
+# In tokens. A reader would take this much more code over installing a package or fetching a file.
+OUTSIDE_NEED = 60
+# Among programs of one length, these words make a reader wonder whether they matter.
+ODD_WORDS = {"zeros": 1, "full": 2, "tensor": 2, "rand": 3, "randn": 3, "randint": 3, "cuda": 3}
+
+
+class Size(NamedTuple):
+    weight: int
+    oddness: int
+    characters: int
+
+
+def quick_tokens(code: str) -> int:
+    return _measure(code)[0]
+
+
+def _measure(code: str) -> tuple[int, int]:
+    count = oddness = 0
+    for token in TOKEN.findall(code):
+        if token[0] == "#":
+            continue
+        count += 1
+        if token[-1] in "'\"":
+            count += len(token) // CHARACTERS_PER_TOKEN
+        elif token.isdecimal():
+            oddness += 0 if token in ("0", "1") else int(4 * math.log2(int(token[:30]) + 1))
+        elif token[0].isdecimal():
+            oddness += len(token)
+        else:
+            oddness += ODD_WORDS.get(token, 0)
+    return count, oddness
+
+
+def libraries(program: Program) -> set[str]:
+    """The imported packages that are neither torch, Python's nor the program's own."""
+    own = {part.removesuffix(".py") for path in program.sources for part in path.split("/")}
+    return set(IMPORTED.findall(program.code)) - {"torch"} - sys.stdlib_module_names - own
+
+
+def size_of(program: Program) -> Size:
+    count, oddness = _measure(program.code)
+    needs = len(program.sources) - 1 + (not program.is_one_file) + len(libraries(program))
+    # Seeing every file is worse than any list of them.
+    files = OUTSIDE_NEED * 2 if program.data is None else min(len(program.data), OUTSIDE_NEED)
+    needs += bool(program.data)
+    return Size(count + OUTSIDE_NEED * needs + files, oddness, len(program.code))
+
+
+def tokens(code: str) -> int:
+    """The reported size: layout and comments count for nothing."""
+    layout = (tokenize.NEWLINE, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            plain = ast.unparse(ast.parse(code))
+    except (SyntaxError, RecursionError, ValueError):  # Newer syntax than this Python's.
+        return quick_tokens(code)
+    return sum(
+        1 + (len(token.string) // CHARACTERS_PER_TOKEN if token.type == tokenize.STRING else 0)
+        for token in tokenize.generate_tokens(io.StringIO(plain).readline)
+        if token.type not in layout
+    )

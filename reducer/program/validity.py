@@ -1,0 +1,64 @@
+"""Cheap checks that spare a subprocess: does a text compile, and does it bind what it reads?"""
+
+from __future__ import annotations
+
+import builtins
+import re
+import symtable
+import warnings
+
+import libcst as cst
+
+PROVIDED = frozenset(dir(builtins)) | {"__file__", "__builtins__", "__path__", "__class__"}
+DOTTED = re.compile(r"(?<![\w.])(?<!import )(?<!from )\w+(?:\.\w+)+")
+IMPORT = re.compile(r"^\s*(?:import|from) ([\w.]+)", re.MULTILINE)
+
+
+def syntax_error(code: str, path: str = "<candidate>") -> SyntaxError | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(code, path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return error
+    return None
+
+
+def parses(code: str) -> bool:
+    """For syntax newer than this Python's, which libcst knows and the target may."""
+    try:
+        cst.parse_module(code)
+    except (cst.ParserSyntaxError, cst.CSTValidationError):
+        return False
+    return True
+
+
+def unbound_names(code: str) -> set[str]:
+    if re.search(r"import \*", code):
+        return set()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tables = [top := symtable.symtable(code, "<candidate>", "exec")]
+    read, bound = set(), set()
+    while tables:
+        table = tables.pop()
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            if table is top or symbol.is_global():
+                if symbol.is_assigned() or symbol.is_imported():
+                    bound.add(symbol.get_name())
+                elif symbol.is_referenced():
+                    read.add(symbol.get_name())
+    return read - bound - PROVIDED
+
+
+def unimported_modules(code: str, preloaded: frozenset[str]) -> set[str]:
+    """Submodules that are used without an import: a warm parent has them, a cold run does not."""
+    imported = [name + "." for name in IMPORT.findall(code)]
+    found = set()
+    for dotted in set(DOTTED.findall(code)):
+        parts = dotted.split(".")
+        for name in (".".join(parts[:end]) for end in range(2, len(parts) + 1)):
+            if name in preloaded and not any(it.startswith(name + ".") for it in imported):
+                found.add(name)
+    return found

@@ -1,0 +1,1 @@
+"""Private. Terminal, Markdown and HTML output."""

@@ -1,0 +1,126 @@
+"""The interpreter and device that programs run on, and the environment that they get."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from reducer.errors import InputError, Missing
+
+BOOT = Path(__file__).parent.parent / "probe" / "boot"
+OLDEST_PYTHON = (3, 7)
+ASK_VERSION = "import sys, json; print(json.dumps([sys.executable, list(sys.version_info[:2])]))"
+
+TRACKERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "COMET_MODE": "offline",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "MLFLOW_TRACKING_URI": "mlruns",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+# The audit hook sees only Python's sockets. Tools such as curl are sent to a closed local port.
+DEAD_PROXY = "http://127.0.0.1:9"
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "no_proxy": "localhost,127.0.0.1,::1",
+    "NO_PROXY": "localhost,127.0.0.1,::1",
+    **{f"{scheme}_proxy": DEAD_PROXY for scheme in ("http", "https", "all")},
+    **{f"{scheme}_PROXY": DEAD_PROXY for scheme in ("HTTP", "HTTPS", "ALL")},
+}
+# A killed build leaves a lock that would hang every later one, the user's own included.
+PRIVATE_CACHES = (
+    "TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH",
+    "PYTORCH_KERNEL_CACHE_PATH", "MPLCONFIGDIR", "NUMBA_CACHE_DIR", "IPYTHONDIR", "CCACHE_DIR",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    version: tuple[int, int]
+
+    @staticmethod
+    def find(name: str | os.PathLike[str] | None) -> Interpreter:
+        if name is None:
+            return Interpreter(sys.executable, sys.version_info[:2])
+        path = shutil.which(name) or shutil.which(Path(name, "bin", "python"))
+        if path is None:
+            raise Missing(f"there is no Python interpreter at {name}")
+        try:
+            done = subprocess.run(
+                [path, "-c", ASK_VERSION], capture_output=True, stdin=subprocess.DEVNULL, timeout=60
+            )
+            executable, version = json.loads(done.stdout.splitlines()[-1])
+        except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired):
+            raise InputError(f"{name} does not run as a Python interpreter") from None
+        if tuple(version) < OLDEST_PYTHON:
+            raise InputError(f"{name} is Python {version[0]}.{version[1]}; 3.7 or newer is needed")
+        return Interpreter(os.path.abspath(executable), (version[0], version[1]))
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    indices: tuple[int, ...] = ()
+
+    @staticmethod
+    def parse(text: str) -> Device:
+        if text in ("cpu", "mps", "cuda"):
+            return Device(text)
+        if not re.fullmatch(r"cuda:\d+(?:, ?(?:cuda:)?\d+)*", text):
+            raise InputError(
+                f"--device {text} is not one of cpu, cuda, cuda:N, mps or a list like cuda:0,cuda:1"
+            )
+        return Device("cuda", tuple(map(int, re.findall(r"\d+", text))))
+
+    def environment(self, job: int) -> dict[str, str]:
+        if self.kind == "cpu":
+            return {"CUDA_VISIBLE_DEVICES": ""}
+        if not self.indices:
+            return {}
+        index = self.indices[job % len(self.indices)]
+        # The user counts among the GPUs that a scheduler has left visible.
+        visible = [it for it in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if it]
+        if "CUDA_VISIBLE_DEVICES" not in os.environ:
+            return {"CUDA_VISIBLE_DEVICES": str(index)}
+        return {"CUDA_VISIBLE_DEVICES": visible[index] if index < len(visible) else ""}
+
+    def __str__(self) -> str:
+        return ",".join(f"cuda:{index}" for index in self.indices) or self.kind
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def base_environment(interpreter: Interpreter, caches: Path, network: bool) -> dict[str, str]:
+    environment = {
+        "OMP_WAIT_POLICY": "PASSIVE",  # Spinning threads starve the other jobs.
+        "MPLBACKEND": "Agg",
+        **os.environ,
+        **TRACKERS_OFF,
+        **({} if network else OFFLINE),
+        **{name: str(caches / name.lower()) for name in PRIVATE_CACHES},
+        "TMPDIR": str(caches),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONBREAKPOINT": "0",
+        "CUDA_LAUNCH_BLOCKING": "1",
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Lets imports ask for a GPU without starting CUDA.
+        "PATH": os.pathsep.join([os.path.dirname(interpreter.path), os.environ.get("PATH", "")]),
+    }
+    for name in ("PYTEST_CURRENT_TEST", "PYTHONINSPECT", "PYTHONSTARTUP"):
+        environment.pop(name, None)
+    return environment

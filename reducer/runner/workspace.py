@@ -1,0 +1,130 @@
+"""Lay out a scratch folder that looks, from inside, like the user's own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from collections import deque
+from pathlib import Path
+
+from reducer.program.program import Program
+
+LARGEST_COPY = 1 << 20  # bytes; a larger file is linked, and copied only when written
+COPY_BYTES, COPY_ENTRIES = 32 << 20, 500  # per run; past these, folders are linked whole
+NEVER_COPIED = frozenset({".git", ".hg", ".tox", "node_modules", "site-packages"})
+LEFT_OUT = re.compile(r"__pycache__|\..*\.(partial|state\.json)")
+REACHES_UP = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\([\w.]*dirname""")
+
+
+class Workspace:
+    def __init__(self, folder: Path, program: Program, scratch: Path) -> None:
+        homes = [folder, *((folder / path).resolve().parent for path in program.sources)]
+        self.root = Path(os.path.commonpath(homes))
+        if REACHES_UP.search(program.code) or any("../" in arg for arg in program.argv[1:]):
+            self.root = self.root.parent
+        self.users_root, self.scratch = self.root, scratch
+        self.cwd = folder.relative_to(self.root)
+        self.homes = [home.relative_to(self.root) for home in homes]
+        self.copied = self._choose_copies()
+
+    def adopt(self, root: Path) -> None:
+        """Start every later run from what one run left behind."""
+        self.root = root
+        self.copied = self._choose_copies()
+
+    def _choose_copies(self) -> set[Path]:
+        """The files to copy and the folders to enter, nearest to the script first."""
+        chosen: set[Path] = set()
+        queue, room = deque(dict.fromkeys(self.homes)), COPY_BYTES
+        while queue:
+            folder = queue.popleft()
+            names = self._names(folder)
+            if "pyvenv.cfg" in names or len(chosen) + len(names) > COPY_ENTRIES:
+                continue
+            chosen.add(folder)
+            for path in (folder / name for name in names if name not in NEVER_COPIED):
+                real = self.root / path
+                with contextlib.suppress(OSError):
+                    if real.is_symlink():
+                        continue
+                    if real.is_dir():
+                        queue.append(path)
+                    elif real.is_file() and real.stat().st_size <= min(room, LARGEST_COPY):
+                        room -= real.stat().st_size
+                        chosen.add(path)
+        return chosen
+
+    def _names(self, folder: Path) -> list[str]:
+        try:
+            names = sorted(os.listdir(self.root / folder))
+        except OSError:
+            return []
+        return [
+            name
+            for name in names
+            if not LEFT_OUT.fullmatch(name) and self.root / folder / name != self.scratch
+        ]
+
+    def inside(self, path: str) -> Path:
+        return Path(os.path.normpath(self.cwd / path))
+
+    def visible(self) -> list[str]:
+        """The entries that `data=None` stands for, as paths from the working folder."""
+        folders = dict.fromkeys([*self.homes, Path()])
+        paths = [folder / name for folder in folders for name in self._names(folder)]
+        outer = {parent for home in self.homes for parent in (home, *home.parents)}
+        return [os.path.relpath(path, self.cwd) for path in paths if path not in outer]
+
+    def has(self, path: str) -> bool:
+        return (self.root / self.inside(path)).is_file()
+
+    def lay_out(self, program: Program, root: Path) -> Path:
+        """Fill `root`, and return the working folder in it."""
+        sources = {self.inside(path): text for path, text in program.sources.items()}
+        left_out = {*sources, *map(self.inside, program.hidden)}
+        wanted = [Path()] if program.data is None else list(map(self.inside, program.data))
+        # Real folders all the way down, so that no source is ever written through a link.
+        entered = {self.cwd, *(it for path in [*left_out, self.cwd] for it in path.parents)}
+        for folder in [self.cwd, *(path.parent for path in [*sources, *wanted])]:
+            (root / folder).mkdir(parents=True, exist_ok=True)
+        while wanted:
+            path = wanted.pop()
+            real, target = self.root / path, root / path
+            if path in left_out:
+                continue
+            with contextlib.suppress(FileNotFoundError, FileExistsError, PermissionError):
+                if path in entered or (path in self.copied and real.is_dir()):
+                    target.mkdir(exist_ok=True)
+                    wanted += [path / name for name in self._names(path)]
+                elif path in self.copied:
+                    shutil.copyfile(real, target)
+                    status = real.stat()
+                    os.chmod(target, status.st_mode | 0o200)
+                    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+                else:
+                    target.symlink_to(real)
+        for path, text in sources.items():
+            (root / path).write_bytes(text.string.encode(errors="surrogateescape"))
+        return root / self.cwd
+
+    def python_path(self, root: Path) -> list[str]:
+        """PYTHONPATH, with the entries that lie in the user's project moved to its copy."""
+        entries = []
+        for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+            path = (self.users_root / self.cwd / entry).resolve()
+            is_users = path.is_relative_to(self.users_root) and "-packages" not in entry
+            entries.append(str(root / path.relative_to(self.users_root) if is_users else path))
+        return entries
+
+
+def remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # The program took away a permission.
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                with contextlib.suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Private. The only owner of the best program, the cache and the order of passes."""
