@@ -25,7 +25,7 @@ class Facts:
     sites: frozenset[Origin] = frozenset()
     ran: frozenset[Origin] | None = None
     failing_stack: frozenset[Origin] = frozenset()
-    values: dict[ValueKey, Any] = field(default_factory=dict)
+    values: Callable[[], dict[ValueKey, Any]] = dict  # called late: it may cost an execution
     users_names: frozenset[str] = frozenset()
     late_modules: frozenset[str] = frozenset()  # submodules that need an import of their own
     files_read: tuple[str, ...] = ()
@@ -85,7 +85,6 @@ class Pass:
     batch: str = "none"
     # Tokens by which a change may grow the program. Only for passes that use up what they edit.
     slack: int = 0
-    needs_values: bool = False
     restructures: bool = False  # left out under --no-flatten
 
     @property

@@ -23,7 +23,7 @@ def _key(node: Node) -> ValueKey:
 
 
 def value_of(view: View, node: Node) -> Any:
-    return view.facts.values.get(_key(node))
+    return view.facts.values().get(_key(node))
 
 
 def _watched(view: View) -> list[Node]:

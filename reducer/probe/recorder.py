@@ -274,6 +274,6 @@ def _address(tensor: Any) -> int:
 
 
 def _shared_counter(folder: str) -> mmap.mmap:
-    with open(os.path.join(folder, "progress"), "w+b") as file:
+    with open(os.path.join(folder, "progress"), "a+b") as file:
         file.truncate(8)
         return mmap.mmap(file.fileno(), 8)

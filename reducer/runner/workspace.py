@@ -14,7 +14,7 @@ from reducer.program.program import Program
 LARGEST_COPY = 1 << 20  # bytes; a larger file is linked, and copied only when written
 COPY_BYTES, COPY_ENTRIES = 32 << 20, 500  # per run; past these, folders are linked whole
 NEVER_COPIED = frozenset({".git", ".hg", ".tox", "node_modules", "site-packages"})
-LEFT_OUT = re.compile(r"__pycache__|\..*\.(partial|state\.json)")
+LEFT_OUT = re.compile(r"__pycache__|\.setup\.py|\..*\.(partial|state\.json)")
 REACHES_UP = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\([\w.]*dirname""")
 
 
@@ -76,6 +76,10 @@ class Workspace:
         paths = [folder / name for folder in folders for name in self._names(folder)]
         outer = {parent for home in self.homes for parent in (home, *home.parents)}
         return [os.path.relpath(path, self.cwd) for path in paths if path not in outer]
+
+    def modules(self) -> list[str]:
+        paths = sorted(path for path in self.copied if path.suffix == ".py")
+        return [os.path.relpath(path, self.cwd) for path in paths]
 
     def has(self, path: str) -> bool:
         return (self.root / self.inside(path)).is_file()

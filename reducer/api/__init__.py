@@ -1,0 +1,75 @@
+"""Observe, shrink, verify, explain."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from reducer.api.outputs import Outputs
+from reducer.api.reduction import Reduction
+from reducer.api.request import Request
+from reducer.failure.signature import Match
+from reducer.result import Result
+from reducer.search.judge import OutOfTime
+from reducer.search.progress import Progress
+
+StrPath = str | os.PathLike[str]
+
+
+def reduce(
+    file: StrPath | None = None,
+    *,
+    module: str | None = None,
+    args: Sequence[str] = (),
+    cwd: StrPath | None = None,
+    error: str | None = None,
+    signal: str | None = None,
+    hang: float | None = None,
+    match: Match = "site",
+    output: StrPath | None = None,
+    json: StrPath | None = None,
+    html: StrPath | None = None,
+    python: StrPath | None = None,
+    passes_on: StrPath | None = None,
+    device: str | None = None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    max_time: float | None = None,
+    seed: int = 0,
+    keep: Sequence[str] = (),
+    flatten: bool = True,
+    fix: bool = True,
+    resume: bool = False,
+    allow_write: Sequence[StrPath] = (),
+    allow_network: bool = False,
+    _progress: Progress | None = None,
+) -> Result:
+    """Shrink a failing program. Arguments are the command's options; see docs/api.md.
+
+    Nothing is written unless `output`, `json` or `html` is given. Raises `NoFailure` if the
+    input does not show the failure and `InputError` if it cannot be used. On
+    `KeyboardInterrupt` the best result so far is written before the interrupt goes on.
+    """
+    folder = Path(cwd or ".").resolve()
+    request = Request.checked(
+        folder, file=file, module=module, args=args, error=error, signal=signal, hang=hang,
+        match=match, python=python, passes_on=passes_on, device=device, jobs=jobs, timeout=timeout,
+        max_time=max_time, seed=seed, keep=keep, flatten=flatten, allow_write=allow_write,
+        allow_network=allow_network,
+    )  # fmt: skip
+    with ExitStack() as cleanup:
+        outputs = cleanup.enter_context(Outputs(folder, output, json, html))
+        reduction = Reduction(request, outputs, _progress or Progress(), cleanup)
+        reduction.observe(resume)
+        try:
+            try:
+                reduction.shrink()
+            except OutOfTime:
+                return reduction.conclude(complete=False)
+            result = reduction.conclude(complete=True)
+        except KeyboardInterrupt:
+            reduction.conclude(complete=False)
+            raise
+        return reduction.with_fix(result) if fix else result

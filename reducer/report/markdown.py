@@ -1,0 +1,88 @@
+"""The bug report, in the shape of PyTorch's issue form."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from reducer.report import wording
+from reducer.report.privacy import anonymous
+from reducer.result import Result
+
+MARK = "<!-- written by reduce -->"
+GITHUB_LIMIT = 65_536
+PROGRAM_ROOM, TRACEBACK_ROOM, VERSIONS_ROOM, DIFF_ROOM, LINE_ROOM = 30_000, 9000, 8000, 4000, 250
+
+
+def clipped(text: str, room: int) -> str:
+    return text if len(text) <= room else f"{text[: room // 2]} [...] {text[-room // 2 :]}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def fenced(text: str, language: str = "text") -> str:
+    fence = _ticks(text, 3)
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def inline(text: str) -> str:
+    text = clipped(" ".join(text.split()), LINE_ROOM)
+    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
+
+
+def prose(text: str) -> str:
+    """Our own sentence, which may hold the user's names: only its `code` stays markup."""
+    parts = clipped(" ".join(text.split()), 4 * LINE_ROOM).split("`")
+    escaped = (re.sub(r"([\\*_\[\]<>#|~&@!])", r"\\\1", part) for part in parts)
+    return "".join(inline(parts[at]) if at % 2 else it for at, it in enumerate(escaped))
+
+
+def _steps(result: Result) -> str:
+    items = []
+    for number, step in enumerate(result.explanation, 1):
+        lines = [f"{number}. **{step.role}** at {inline(step.origin)}: {inline(step.source)}"]
+        lines += [prose(step.text)] if step.text else []
+        if step.library:
+            lines.append(f"inside {inline(step.library)}: {inline(step.library_source or '')}")
+        if step.calls:
+            lines.append(f"called from {inline(', '.join(step.calls))}")
+        items.append("  \n   ".join(lines))
+    return "\n".join(items)
+
+
+def report(result: Result, folder: Path) -> str:
+    def plain(text: str) -> str:
+        return anonymous(text, folder)
+
+    program = fenced(anonymous(result.source, folder, is_code=True), "python")
+    if len(program) > PROGRAM_ROOM:
+        name = inline(result.output.name if result.output else "the result")
+        program = f"The program is too long to paste; attach {name}."
+    notices = [*wording.warnings(result), *result.notices[:10]]
+    sections = [
+        f"# {inline(plain(wording.title(result)))}\n{MARK}",
+        *(f"> **Check before posting:** {prose(text)}" for text in wording.warnings(result)),
+        "### 🐛 Describe the bug",
+        program,
+        fenced(clipped(plain(result.traceback or result.exception), TRACEBACK_ROOM)),
+        f"{wording.reproduction(result)} Reduced from {wording.size(result)}.",
+        "#### Where it comes from",
+        result.summary,
+        plain(_steps(result)),
+        prose(plain(wording.verdict(result))),
+        "\n".join(f"- {inline(plain(it))}" for it in notices[len(wording.warnings(result)) :]),
+    ]
+    if result.fix is not None:
+        sections += [
+            f"#### A fix that was run: {result.fix.remedy}",
+            fenced(clipped(plain(result.fix.diff), DIFF_ROOM), "diff"),
+            prose(plain(result.fix.checked)),
+        ]
+        if result.fix.later_failure:
+            sections.append(f"A separate failure comes later: {inline(plain(result.fix.later_failure))}")
+    versions = plain(result.environment or f"PyTorch version: {result.torch_version}")
+    sections += ["### Versions", fenced(clipped(versions, VERSIONS_ROOM))]
+    return "\n\n".join(filter(None, sections))[: GITHUB_LIMIT - 1] + "\n"

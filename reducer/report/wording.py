@@ -1,0 +1,48 @@
+"""Sentences that the terminal, the Markdown report and the page share."""
+
+from __future__ import annotations
+
+from reducer.report.privacy import secret_lines
+from reducer.result import Result
+
+PARTIES = {
+    "program": "This looks like a mistake in the program",
+    "library": "This looks like a mistake in a library",
+    "pytorch": "This looks like a bug in PyTorch",
+    "unknown": "It is not clear whose mistake this is",
+}
+LONGEST_TITLE = 120
+
+
+def title(result: Result) -> str:
+    first = result.message.strip().partition("\n")[0].partition(": [")[0].partition(". ")[0]
+    text = f"{result.exception}: {first}" if first else result.exception
+    text = text if len(text) <= LONGEST_TITLE else text[: LONGEST_TITLE - 3] + "..."
+    return f"{text} (in {result.backward_node})" if result.backward_node else text
+
+
+def verdict(result: Result) -> str:
+    return f"{PARTIES[result.verdict.party]}: {result.verdict.evidence}."
+
+
+def size(result: Result) -> str:
+    return (
+        f"{result.tokens_before:,} tokens to {result.tokens_after:,}, in {result.executions:,} "
+        f"executions and {result.seconds:.0f} s"
+    )
+
+
+def reproduction(result: Result) -> str:
+    text = f"It failed in {result.reproduced} of {result.runs} runs in a fresh interpreter."
+    if result.needs_device is not None:
+        text += " It needs the accelerator." if result.needs_device else " The CPU is enough."
+    return text if result.complete else f"{text} The reduction was stopped early."
+
+
+def warnings(result: Result) -> list[str]:
+    lines = ", ".join(map(str, secret_lines(result.source)))
+    found = [f"Line {lines} of the program holds what looks like a secret."] if lines else []
+    quoted = [step.source for step in result.explanation] + [result.message, result.fix.diff if result.fix else ""]
+    if secret_lines("\n".join(quoted)):
+        found.append("The message or a quoted line holds what looks like a secret.")
+    return found

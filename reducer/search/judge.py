@@ -1,0 +1,201 @@
+"""Decide which candidates keep the failure. Several run at once; verdicts come in order."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from reducer.failure.outcome import Failure, Outcome
+from reducer.failure.signature import Signature
+from reducer.program import validity
+from reducer.program.program import Program
+from reducer.program.render import Rendered, render
+from reducer.runner.run import Run
+from reducer.runner.runner import Runner, Ticket
+from reducer.search.observe import Observation
+from reducer.search.repeats import keeps_the_rate
+
+SLOWDOWN, GRACE_SECONDS = 4, 4.0  # the grace covers an import that the server has not made
+LOOKAHEAD = 4  # candidates per job that may finish behind a slow one
+
+
+class OutOfTime(Exception):
+    """--max-time has passed."""
+
+
+@dataclass
+class _Trial:
+    index: int
+    program: Program
+    ticket: Ticket | None  # None once its outcome is in the cache
+
+
+@lru_cache(maxsize=256)
+def _defects(code: str, late_modules: frozenset[str]) -> frozenset[str] | None:
+    """The names that a text lacks; None if this Python cannot compile it."""
+    if validity.syntax_error(code):
+        return None
+    return frozenset(validity.unbound_names(code) | validity.unimported_modules(code, late_modules))
+
+
+class Judge:
+    def __init__(
+        self,
+        runner: Runner,
+        observation: Observation,
+        signature: Signature,
+        original: Program,
+        name: str,
+    ) -> None:
+        self.runner, self.observation, self.signature = runner, observation, signature
+        self.name = name  # of the result's file
+        self.passing: Runner | None = None
+        self.timeout: float | None = None
+        self.deadline: float | None = None
+        self.seconds = observation.seconds  # of the current program
+        self.rate: float | None = None  # set once the failure is known to be a race
+        self.checks_bare = False  # set once an instrumented run has misled
+        self.asked = 0  # unlike `runner.executions`, this does not depend on timing
+        self.late_modules = frozenset(observation.modules) - runner.implied_modules
+        self._unseen_sites = signature.missing_sites(original)
+        self._cache: dict[str, tuple[Failure | None, float]] = {}
+        self._settled: dict[str, bool] = {}
+
+    def run_of(self, program: Program, cold: bool = False) -> Run:
+        observation, hang = self.observation, self.signature.wanted.hang
+        # A compiler's cache makes an unchanged function fast and an edited one slow again.
+        seconds = observation.seconds if "compile" in program.code else self.seconds
+        limit = GRACE_SECONDS + SLOWDOWN * seconds
+        if cold or self.runner.cannot_fork:
+            limit += SLOWDOWN * min(observation.cold_seconds, 30)
+        level = "bare" if cold else self.signature.level
+        timeout = hang or self.timeout or limit
+        return Run(program, timeout, level, cold, observation.seed, dump_stack=hang is not None)
+
+    def rendered(self, program: Program) -> Rendered:
+        return render(program, self.signature.origins, self.name)
+
+    def is_worth_running(self, candidate: Program, base: Program) -> bool:
+        if not self.signature.missing_sites(candidate) <= self._unseen_sites:
+            return False
+        for path, text in candidate.sources.items():
+            if text is base.sources.get(path):
+                continue
+            known = [_defects(it.string, self.late_modules) for it in base.sources.values()]
+            found = _defects(text.string, self.late_modules)
+            if found is None:
+                if None not in known or not validity.parses(text.string):
+                    return False
+            elif None not in known and found.difference(*filter(None, known)):
+                return False
+        return True
+
+    def first(self, candidates: Iterable[Program | None]) -> tuple[int, Program] | None:
+        """The first candidate that keeps the failure, and its place. None holds a place."""
+        trials = ((index, it) for index, it in enumerate(candidates) if it is not None)
+        window: deque[_Trial] = deque()
+        jobs = self.runner.settings.jobs
+        upcoming = next(trials, None)
+        try:
+            while window or upcoming:
+                running = self._collect(window)
+                if window and window[0].ticket is None:
+                    trial = window.popleft()
+                    self.asked += 1
+                    if self._shows(trial.program) and self._settles(trial.program):
+                        self.seconds = self._cache[trial.program.key][1]
+                        return trial.index, trial.program
+                    continue
+                is_promising = any(not it.ticket and self._shows(it.program) for it in window)
+                has_room = len(running) < jobs and len(window) < LOOKAHEAD * jobs
+                if upcoming and has_room and not is_promising:
+                    self.check_time()
+                    window.append(self._start(*upcoming))
+                    upcoming = next(trials, None)
+                elif running:
+                    self._wait(running)
+            return None
+        finally:
+            for trial in window:
+                if trial.ticket is not None:
+                    trial.ticket.cancel()
+
+    def check_time(self) -> None:
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def outcome_of(self, run: Run) -> Outcome:
+        return next(self.outcomes([run]))
+
+    def outcomes(self, runs: Iterable[Run], runner: Runner | None = None) -> Iterator[Outcome]:
+        """In order, a core's worth at a time, so that a reader may stop early."""
+        runner, waiting = runner or self.runner, iter(runs)
+        while batch := [runner.submit(it) for it in itertools.islice(waiting, runner.settings.jobs)]:
+            try:
+                for ticket in batch:
+                    while not ticket.future.done():
+                        self._wait([ticket])
+                    yield ticket.future.result()
+            finally:
+                for ticket in batch:
+                    ticket.cancel()
+
+    def count_failures(self, program: Program, runs: int) -> int:
+        outcomes = self.outcomes([self.run_of(program)] * runs)
+        return sum(self.signature.matches(it.failure, program) for it in outcomes)
+
+    def forget(self) -> None:
+        self._settled.clear()
+
+    def _wait(self, tickets: list[Ticket]) -> None:
+        self.check_time()
+        wait([ticket.future for ticket in tickets], 0.25, FIRST_COMPLETED)
+
+    def _start(self, index: int, program: Program) -> _Trial:
+        is_known = program.key in self._cache
+        return _Trial(index, program, None if is_known else self.runner.submit(self.run_of(program)))
+
+    def _collect(self, window: deque[_Trial]) -> list[Ticket]:
+        """Cache what has finished, and return what has not."""
+        for trial in window:
+            if trial.ticket is not None and trial.ticket.future.done():
+                outcome, trial.ticket = trial.ticket.future.result(), None
+                is_near = self.signature.has_message_of(outcome.failure)
+                self._cache[trial.program.key] = (outcome.failure if is_near else None, outcome.seconds)
+                if is_near:
+                    self.runner.learn(outcome.modules)
+        return [trial.ticket for trial in window if trial.ticket is not None]
+
+    def _shows(self, program: Program) -> bool:
+        if self.rate is not None and self.rate < 0.75:
+            return True  # One miss says little; the sequential test decides.
+        return self.signature.matches(self._cache[program.key][0], program)
+
+    def _settles(self, program: Program) -> bool:
+        if program.key not in self._settled:
+            self._settled[program.key] = self._passes_further_checks(program)
+        return self._settled[program.key]
+
+    def _passes_further_checks(self, program: Program) -> bool:
+        signature, run = self.signature, self.run_of(program)
+        if self.rate is not None:
+            later = (it.failure for it in self.outcomes(itertools.repeat(run)))
+            failures = itertools.chain([self._cache[program.key][0]], later)
+            if not keeps_the_rate((signature.matches(it, program) for it in failures), self.rate):
+                return False
+        if self.passing is not None:
+            there = replace(self.run_of(program, cold=True), cold=False)
+            if not next(self.outcomes([there], self.passing)).passed:
+                return False
+        # What a damaged heap does depends on all that the process did before.
+        is_crash = self.observation.failure.is_crash
+        if (is_crash or self.checks_bare) and self.rate is None:
+            plain = self.run_of(self.rendered(program).program, cold=is_crash)
+            outcomes = self.outcomes([replace(plain, level="bare")] * (1 + is_crash))
+            return all(signature.has_message_of(it.failure) for it in outcomes)
+        return True

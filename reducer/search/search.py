@@ -1,0 +1,180 @@
+"""The order of a whole reduction: flatten if possible, then run passes until none helps."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from reducer.errors import ReduceError
+from reducer.passes import order
+from reducer.passes.base import Facts, Pass
+from reducer.program import device
+from reducer.program.normalise import normalise
+from reducer.program.program import Program
+from reducer.program.size import quick_tokens, size_of
+from reducer.search import flattening, stability
+from reducer.search.descent import Descent
+from reducer.search.judge import Judge
+from reducer.search.progress import Progress
+from reducer.search.stability import Verified
+
+POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
+SAVE_SECONDS, SAVE_SHRINKAGE = 2.0, 0.5  # a save costs an execution
+RATE_RUNS = 12
+
+
+@dataclass(frozen=True)
+class Choices:
+    flatten: bool = True
+    keep: tuple[str, ...] = ()
+    coverage: bool = True
+
+
+class Search:
+    def __init__(
+        self,
+        judge: Judge,
+        program: Program,
+        facts: Facts,
+        choices: Choices,
+        ui: Progress,
+        save: Callable[[Program, Program], None],
+    ) -> None:
+        self.judge, self.choices, self.ui, self.save = judge, choices, ui, save
+        self.descent = Descent(judge, program, facts, ui)
+        self.confirmed = [program]  # ever smaller; each failed in a bare run
+        self.needs_device: bool | None = None
+        self._saved_at = time.monotonic()
+
+    def run(self) -> None:
+        descent, observation = self.descent, self.judge.observation
+        start = descent.current
+        if observation.is_racy:
+            self._treat_as_race()
+        is_flat = False
+        if self.choices.flatten:
+            self.ui.stage("flattening")
+            recorded = observation.trace
+            if recorded is None and (not observation.failure.is_exception or not observation.hits):
+                recorded = flattening.record(descent, observation.progress)
+            is_flat = flattening.try_flat(descent, recorded, self.choices.keep)
+            observation.trace = None
+        self.ui.stage("shrinking")
+        if is_flat:
+            self._checkpoint()
+            self._descend(may_flatten=False)
+        if not is_flat or descent.best is start or descent.best_size.weight > POOR_FLAT_RESULT:
+            descent.move_to(start)
+            self._open()
+            self._descend(may_flatten=self.choices.flatten and not is_flat)
+        if descent.current is not descent.best and descent.best is not start:
+            descent.move_to(descent.best)
+            self._descend(may_flatten=False, uphill=False)
+        self._try_the_cpu()
+
+    def _open(self) -> None:
+        descent = self.descent
+        with descent.guarded("normalise"):
+            texts = {path: normalise(text) for path, text in descent.current.sources.items()}
+            plain = descent.current.with_only(texts, descent.current.argv)
+            if descent.take_first([plain]) is None:
+                self.ui.notice("the failure depends on the layout of the source, which limits edits")
+        for rewrite in order.RESHAPING:
+            descent.rewrite(rewrite, may_grow=True)
+        self._unload()
+        skipped = () if self.choices.coverage else order.OPENING[:2]
+        self._run_all(it for it in order.OPENING if it not in skipped)
+
+    def _unload(self) -> None:
+        for rewrite in order.UNLOADING:
+            self.descent.rewrite(rewrite)
+
+    def _run_all(self, passes: Iterable[Pass], uphill: bool = True) -> None:
+        for chosen in passes:
+            if (self.choices.flatten or not chosen.restructures) and (uphill or not chosen.slack):
+                self.descent.run(chosen)
+                self._checkpoint()
+
+    def _descend(self, may_flatten: bool, uphill: bool = True) -> None:
+        descent = self.descent
+        passes, lowest = list(order.ROUND), descent.size
+        flattened_at, is_fresh, stalls = float("inf"), True, 0
+        descent.rejected.clear()
+        while True:
+            if may_flatten and descent.size.weight < 0.7 * flattened_at:
+                flattened_at = descent.size.weight
+                recorded = flattening.record(descent)
+                may_flatten = not flattening.try_flat(descent, recorded, self.choices.keep)
+            before = descent.current
+            self._run_all(passes, uphill)
+            if descent.size.weight > 0.8 * size_of(before).weight:
+                self._run_all(order.POLISH)
+            self._unload()
+            passes.sort(key=lambda it: -descent.yields[it.name].per_execution)
+            stalls, lowest = (0, descent.size) if descent.size < lowest else (stalls + 1, lowest)
+            if (descent.current.key == before.key and is_fresh) or stalls > 3:
+                return
+            # A change that failed is not tried again until all else has stalled.
+            is_fresh = descent.current.key == before.key
+            if is_fresh:
+                descent.rejected.clear()
+
+    def _try_the_cpu(self) -> None:
+        descent = self.descent
+        chosen = self.judge.runner.settings.device
+        if self.judge.observation.used_cuda or (chosen and chosen.kind != "cpu"):
+            descent.move_to(descent.best)
+            moved = device.retarget(descent.best, "cpu")
+            self.needs_device = moved.key != descent.best.key and descent.take_first([moved]) is None
+            if not self.needs_device:
+                descent.back_out_to(descent.current)
+                self._descend(may_flatten=False, uphill=False)
+
+    def _treat_as_race(self) -> None:
+        failures = self.judge.count_failures(self.descent.current, RATE_RUNS)
+        self.judge.rate = max(failures, 1) / RATE_RUNS
+        self.judge.forget()
+        self.ui.notice("the failure comes and goes under one seed, so candidates are run repeatedly")
+
+    def _checkpoint(self) -> None:
+        """Put the best program on disk if it holds up alone; back out of it if not."""
+        descent, judge, last = self.descent, self.judge, self.confirmed[-1]
+        best = descent.best
+        is_due = time.monotonic() - self._saved_at > SAVE_SECONDS or judge.rate is not None
+        if best is last or not (is_due or len(best.code) < SAVE_SHRINKAGE * len(last.code)):
+            return
+        if judge.rate is not None:
+            rate = judge.count_failures(best, RATE_RUNS) / RATE_RUNS
+            written = best if rate >= judge.rate / 2 else None
+        else:
+            written = stability.dependable(judge, best, 1 + 3 * judge.observation.needs_luck)
+        self._saved_at = time.monotonic()
+        if written is not None:
+            self.confirmed.append(best)
+            self.save(best, written)
+        elif judge.rate is not None:
+            descent.back_out_to(last)
+        elif judge.count_failures(best, 4) < 4:
+            descent.back_out_to(last)
+            self._treat_as_race()
+        elif not judge.checks_bare and best.is_one_file:
+            descent.back_out_to(last)
+            judge.checks_bare = True
+            judge.forget()
+
+    def finish(self, in_a_hurry: bool) -> Verified:
+        """The best program that passes the cold check."""
+        self.judge.deadline = None
+        best, original = self.descent.best, self.confirmed[0]
+        if in_a_hurry and best is original:  # It has had its cold run, which may have taken hours.
+            return Verified(best, self.judge.rendered(best), 1, 1, self.judge.observation.failure.traceback)
+        for program in dict.fromkeys([best, *reversed(self.confirmed)]):
+            if program is not best:
+                self.judge.seconds = self.judge.observation.seconds
+            if verified := stability.verify(self.judge, program, in_a_hurry):
+                if program is not best:
+                    tokens = quick_tokens(best.code)
+                    self.ui.notice(f"a {tokens}-token program failed only in a fork; kept a larger one")
+                return verified
+        raise ReduceError("no version of the program, not even the original, fails when written out")
