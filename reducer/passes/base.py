@@ -69,7 +69,8 @@ class View:
         def spare(statement: Node) -> bool:
             return statement.kind == "SimpleStatementLine" and bool(self.sites_in(statement))
 
-        edits = with_filled_blocks(self.tree, with_orphans(self.scopes, edits, spare))
+        edits = with_orphans(self.scopes, edits, spare)
+        edits = with_filled_blocks(self.tree, edits)
         text = self.text.edited(edits)
         written = {word for edit in edits for word in WORD.findall(edit.text.string)}
         if "torch" in written and not self.scopes.bindings[self.tree.root, "torch"]:

@@ -1,7 +1,7 @@
 """Match the user's functions with their calls, and parameters with arguments."""
 
 from reducer.passes.base import View
-from reducer.program.syntax import assignment, is_callee, keyword, parameters, positional
+from reducer.program.syntax import assignment, is_callee, keyword, method_name, parameters, positional
 from reducer.program.tree import Node
 
 ENTRY_METHODS = ("forward", "__call__")
@@ -34,7 +34,7 @@ def calls_of(view: View, function: Node) -> list[Node]:
         return []
     if owner is None or name.code == "__init__":
         reads = view.scopes.readers(name if owner is None else owner["name"])
-        return [read.parent for read in reads if is_callee(read)]
+        return [call for read in reads for call in _calls_through(view, read)]
     spellings = (name.code, "apply") if name.code == "forward" else (name.code,)
     defined = {node["name"].code for node in view.tree.of("FunctionDef", "ClassDef")}
 
@@ -50,8 +50,30 @@ def calls_of(view: View, function: Node) -> list[Node]:
     return [it for it in view.tree.of("Call") if reaches(it["func"]) and not function.holds(it)]
 
 
+def _calls_through(view: View, read: Node) -> list[Node]:
+    """The calls that a mention of a function leads to, also by way of `compile` or `checkpoint`."""
+    if is_callee(read):
+        return [read.parent]
+    call = read.parent.parent
+    if read.parent.kind != "Arg" or call.kind != "Call" or call.all("args")[0] is not read.parent:
+        return []
+    if method_name(call) == "checkpoint":
+        return [call]
+    pair = assignment(call.statement)
+    if method_name(call) in ("script", "compile") and pair and pair[0] in view.scopes.variables:
+        return [it.parent for it in view.scopes.readers(pair[0]) if is_callee(it)]
+    return []
+
+
+def passed(function: Node, call: Node) -> list[Node]:
+    """The positional arguments that reach the function."""
+    name = name_of(function)
+    is_handed_over = method_name(call) == "checkpoint" and name and name.code != "checkpoint"
+    return positional(call)[1:] if is_handed_over else positional(call)
+
+
 def argument_for(function: Node, parameter: Node, call: Node) -> Node | None:
-    index, plain = given_parameters(function).index(parameter), positional(call)
+    index, plain = given_parameters(function).index(parameter), passed(function, call)
     if index < len(plain) and parameter not in function["params"].all("kwonly_params"):
         return plain[index]
     return keyword(call, parameter["name"].code)

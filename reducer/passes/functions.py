@@ -22,7 +22,7 @@ def inline_functions(view: View) -> Iterator[Change]:
         if class_of(function) and (name.code.startswith("__") or name.code in ENTRY_METHODS):
             continue
         calls = calls_of(view, function)
-        only_called = class_of(function) or len(calls) == len(view.scopes.readers(name))
+        only_called = class_of(function) or all(map(is_callee, view.scopes.readers(name)))
         if only_called and 0 < len(calls) <= MOST_CALLS and not any(map(function.holds, calls)):
             taken: set[str] = set()
             changes = [_inlined(view, function, call, taken) for call in calls]

@@ -50,12 +50,14 @@ OPENING = (
 
 ROUND = (
     Pass(statements.drop_unused, batch="all"),
+    Pass(parameters.drop_parameters),
     Pass(recorded.shrink_recorded_values),
     Pass(literals.shrink_dimensions),
     Pass(statements.delete_statements, batch="grow"),
     Pass(blocks.unwrap_blocks),
     Pass(blocks.run_loops_once, slack=4),
     Pass(values.use_values),
+    Pass(values.pass_values_in),
     Pass(expressions.keep_one_part),
     Pass(literals.drop_dimensions),
     Pass(items.drop_keywords),
@@ -63,7 +65,6 @@ ROUND = (
     Pass(items.drop_elements),
     Pass(expressions.use_plain_numbers),
     Pass(expressions.reuse_variables),
-    Pass(parameters.drop_parameters),
     Pass(statements.drop_targets),
     Pass(values.use_constants, batch="all"),
     Pass(functions.inline_functions, slack=8, restructures=True),

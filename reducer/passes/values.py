@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from reducer.passes.base import Change, ValueKey, View
+from reducer.passes.calls import calls_of, passed
 from reducer.passes.tensors import Tensor
 from reducer.program.program import Program
 from reducer.program.scopes import COMPREHENSIONS
-from reducer.program.syntax import ATOM, fitted, is_callee, is_constant, is_factory, is_value
+from reducer.program.syntax import ATOM, fitted, is_callee, is_constant, is_factory, is_value, parameters
 from reducer.program.text import Edit, Text
 from reducer.program.tree import Node
 
@@ -88,8 +89,28 @@ def use_constants(view: View) -> Iterator[Change]:
 
 def use_values(view: View) -> Iterator[Change]:
     for node in sorted(_watched(view), key=lambda it: -it.statement.end):
-        if not isinstance(value_of(view, node), str):
+        if not isinstance(value_of(view, node), str) and not _compiled_function(node):
             yield from _replacements(view, node)
+
+
+def _compiled_function(node: Node) -> Node | None:
+    function = node.inside("FunctionDef")
+    decorators = [it.code for it in function.all("decorators")] if function else []
+    return function if any("jit.script" in it or "compile" in it for it in decorators) else None
+
+
+def pass_values_in(view: View) -> Iterator[Change]:
+    """Compiled code cannot make a tensor that needs a gradient, so hand it one."""
+    for node in sorted(_watched(view), key=lambda it: -it.statement.end):
+        function = _compiled_function(node)
+        if function is None or node.kind == "Name" or not parameters(function):
+            continue
+        first, calls = parameters(function)[0], calls_of(view, function)
+        code = source_of(value_of(view, node), "ones", non_leaf=False)
+        if code and code.startswith("torch.") and all(passed(function, it) for it in calls):
+            name = view.scopes.unused_name("x", set(view.scopes.names))
+            firsts = (passed(function, call)[0].preceded_by(Text.new(f"{code}, ")) for call in calls)
+            yield [node.becomes(name), first.preceded_by(f"{name}, "), *firsts]
 
 
 def skip_calls(view: View) -> Iterator[Change]:

@@ -23,6 +23,7 @@ class Blame:
         self.facts: dict[str, Any] = {"calls": {}}
         self.roles: dict[str, Event] = {}
         self.subject: Use | None = None  # the tensor that the error is about
+        self.is_incomplete = False  # whether a step lies before the recorded calls
         if self.failing is None:
             return
         self.give("raised", self.failing, with_site=False)
@@ -33,7 +34,9 @@ class Blame:
                 self.give("differentiated", self.by_serial.get(node.births[0].serial))
         for pattern, find in self.finders():
             if re.search(pattern, self.message):
+                known = len(self.sites)
                 find(self.failing)
+                self.is_incomplete = len(self.sites) == known and find != self.find_odd_values
                 break
         self.note_context()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import inspect
 from typing import Any
 
 import torch
@@ -146,10 +147,15 @@ class Exporter:
 
         def is_default(name: str, value: Any) -> bool:
             default = defaults.get(name, None if value is None else Code)
+            if isinstance(value, tuple) and value and all(type(it) is int for it in value):
+                value = value[0] if len(set(value)) == 1 else value  # A stride of (1, 1).
             return type(value) in PLAIN and type(default) is type(value) and default == value
 
-        args = list(args)
-        names = list(defaults)
+        args, kwargs, names = list(args), dict(kwargs), list(defaults)
+        for name in names[len(args) :]:
+            if name not in kwargs or defaults[name] is not inspect.Parameter.empty:
+                break
+            args.append(kwargs.pop(name))
         while args and len(args) <= len(names) and is_default(names[len(args) - 1], args[-1]):
             args.pop()
         named = {

@@ -65,9 +65,13 @@ class Instruments:
             found["sites"].update(node.sites())
         if self.recorder is None:
             return
+        if self.recorder.doze.is_asleep:
+            found["asleep_at"] = self.recorder.doze.passes
+            return
         with self.recorder.paused():
             verdict = blame.Blame(self.recorder, error, node)
             found["sites"].update(verdict.sites)
             found["facts"] = verdict.facts
+            found["slept_through"] = self.recorder.doze.has_slept and verdict.is_incomplete
             if self.job["trace"] and verdict.failing is not None:
                 found["trace"] = export.export(self.recorder, verdict)

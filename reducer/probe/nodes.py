@@ -19,7 +19,7 @@ from . import frames
 
 ATTRIBUTE = "_reduce_node"
 TOKEN = re.compile(r"<made (\d+) (-?\d+) ([01])>")
-NODE_NAME = re.compile(r"Error detected in (\S+)\.")
+NODE_NAME = re.compile(r"Error detected in (.+?)\. (?:Traceback|No forward)")
 GRAPH_SEARCHED, GRAPH_ENDS = 200_000, 7  # nodes; the drawn path keeps both of its ends
 
 

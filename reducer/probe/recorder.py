@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import enum
+import gc
 import mmap
 import os
 import struct
@@ -15,15 +16,17 @@ from typing import Any, Callable, Iterator
 import torch
 
 from . import frames
+from .doze import Doze
 from .events import Code, Event, Invocation, Use, Value, meta_of, tensors_in
 
 WINDOW = 50_000  # calls: several steps of a large model, at about 2 kB each
 COPY_BUDGET = 128 << 20  # bytes of tensor values
 LARGEST_COPY = 1 << 20  # elements
 COPY_OVERHEAD = 1024  # bytes that even an empty copy costs
+YOUNG_OBJECTS = 20_000  # at the default of 700 the collector keeps walking the window
 ATTRIBUTE = "_reduce_event"
 
-PLAIN = (int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout)
+PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
 # These only read, and return no tensor. They are recorded only when they raise.
 QUERIES = frozenset(
     "size dim ndim shape numel item tolist dtype device requires_grad grad_fn is_leaf is_cuda "
@@ -52,7 +55,7 @@ class Callback:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recorder = self.recorder
-        if recorder.pauses:
+        if recorder.pauses or recorder.doze.is_asleep:
             return self.function(*args, **kwargs)
         invocation, outer = Invocation(self), recorder.invocation
         self.invocations.append(invocation)
@@ -86,17 +89,18 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.running: Event | None = None
         self.invocation: Invocation | None = None
         self.compiling = False
-        self.nodes, self.stop = nodes, stop
+        self.nodes, self.stop, self.doze = nodes, stop, Doze(job["wake_at"])
         self.copying, self.stop_at = job["trace"], job["stop_at"]
         self.progress = _shared_counter(job["folder"]) if job["dump_stack"] else None
         nodes.running_call = lambda: self.running
-        nodes.around_backward = self.resumed
+        nodes.around_backward = self.around_backward
+        gc.set_threshold(YOUNG_OBJECTS)
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if self.pauses or torch.compiler.is_compiling():
+        if self.pauses or self.doze.is_asleep or torch.compiler.is_compiling():
             return function(*args, **kwargs)
         name, kind = getattr(function, "__name__", ""), "call"
         if name in ("__get__", "__set__"):
@@ -113,11 +117,20 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args = (args[0], Callback(self, args[1]))
         elif name in ("backward", "grad") and kind == "call":
             kind = name
-        return self.record(function, name, kind, args, kwargs)
+        tracer = sys.gettrace()
+        if tracer is None or kind != "call":
+            return self.record(function, name, kind, args, kwargs)
+        sys.settrace(None)  # Coverage would double the recorder's cost, and no user code runs here.
+        try:
+            return self.record(function, name, kind, args, kwargs)
+        finally:
+            sys.settrace(tracer)
 
     def record(
         self, function: Any, name: str, kind: str, args: Any, kwargs: Any, call: Any = None
     ) -> Any:
+        if self.doze.is_asleep:
+            return (call or function)(*args, **kwargs)
         self.count += 1
         event = Event(self.count, function, name, kind)
         stack = frames.current_stack(sys._getframe(1))
@@ -221,7 +234,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def encode(self, value: Any, uses: list[Use], taken: list[Any]) -> Any:
         """An argument, with each tensor swapped for its `Use`."""
-        if type(value) in PLAIN or isinstance(value, Callback):
+        if type(value) in PLAIN:
             return value
         if isinstance(value, torch.Tensor):
             uses.append(self.use(value))
@@ -234,6 +247,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return {key: self.encode(item, uses, taken) for key, item in value.items()}
         if isinstance(value, slice):
             return slice(*self.encode((value.start, value.stop, value.step), uses, taken))
+        if isinstance(value, Callback):
+            return value
         if isinstance(value, torch.device):
             return value.type
         if isinstance(value, torch.memory_format):
@@ -263,10 +278,13 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             sys.settrace(tracer)
             self.pauses -= 1
 
-    def resumed(self) -> Any:
+    @contextlib.contextmanager
+    def around_backward(self) -> Iterator[None]:
         """A mode is off while it handles a call; backward runs hooks, which must be seen."""
         active = self in torch.overrides._get_current_function_mode_stack()
-        return contextlib.nullcontext() if active or self.pauses or self.compiling else self
+        stays_off = active or self.pauses or self.compiling or self.doze.is_asleep
+        with self.doze.backward_pass(self.count), contextlib.nullcontext() if stays_off else self:
+            yield
 
 
 def _address(tensor: Any) -> int:

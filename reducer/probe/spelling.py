@@ -52,8 +52,15 @@ def defaults_of(function: Any) -> dict[str, Any]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return {}
+        # A C++ function has no signature, but torch keeps a stand-in for it that does.
+        stand_in = torch.overrides.get_testing_overrides().get(function)
+        return defaults_of(stand_in) if stand_in and _trusted_stand_in(function) else {}
     return {parameter.name: parameter.default for parameter in parameters}
+
+
+def _trusted_stand_in(function: Any) -> bool:
+    """Stand-ins are written for torch's tests, and few have been checked against the real thing."""
+    return function.__name__.startswith(("conv", "gelu", "linear", "scaled_dot", "avg_pool"))
 
 
 def literal(value: Any) -> str:

@@ -19,6 +19,7 @@ from reducer.search.progress import Progress
 
 MOST_SEEDS, SEED_SEARCH_SECONDS = 24, 45  # 24 runs find a one-in-eight failure 96 times in 100
 TRIES_IN_A_RACE = 6
+NEVER_WAKE, CALLS_BEFORE_SLEEP = -1, 30_000  # as in probe.doze
 LIGHTER = (("calls", True), ("nodes", True), ("bare", True), ("bare", False))
 IMPORT = re.compile(r"^(?:from ([\w.]+) import|import ([\w.]+))", re.MULTILINE)
 # Each of these makes torch import its compiler, which takes as long as torch itself.
@@ -112,7 +113,7 @@ class Observer:
             torch=reports.get("torch", ""),
             used_cuda=reports.get("cuda", False),
             trace=reports.get("trace"),
-            progress=seen.progress,
+            progress=seen.progress if seen.progress < CALLS_BEFORE_SLEEP else 0,
         )
 
     def bare(self, seed: int) -> Run:
@@ -127,8 +128,19 @@ class Observer:
 
     def both(self, seed: int) -> tuple[Outcome, Outcome]:
         """The plain run is the truth. It costs no time, since it has the other core."""
-        bare, seen = self.all_of(self.bare(seed), self.instrumented(seed))
-        return bare, seen
+        run = self.instrumented(seed)
+        plain = self.runner.submit(self.bare(seed))
+        seen = self.runner.run(replace(run, wake_at=NEVER_WAKE))
+        if not self.wanted.is_shown_by(seen.failure):
+            return plain.future.result(), seen
+        if "asleep_at" in seen.report:
+            self.ui.stage("recording the failing step")
+            self.runner.learn(seen.modules)
+            seen = self.runner.run(replace(run, wake_at=seen.report["asleep_at"]))
+        if "asleep_at" in seen.report or seen.report.get("slept_through"):
+            self.ui.stage("recording the whole run")
+            seen = self.runner.run(run)
+        return plain.future.result(), seen
 
     def find_seed(self, seed: int, bare: Outcome, seen: Outcome) -> int:
         if self.wanted.is_shown_by(seen.failure) and not _is_setup_problem(seen, self.wanted):

@@ -91,9 +91,9 @@ class CallbackWriter(Writer):
         text = f"def {name}({', '.join(listed)}):\n" + body.indented(INDENT)
         reaches = any(variable.reaches_failure for variable in block.latest)
         function = Function(name, positions, borrowed, closed, result, reaches)
-        outer.lines.append(Line(text))
         if event.kind == "wrapped":
-            self.wrap(outer, event, function)
+            text = self.wrapped(outer, event, function, text)
+        outer.lines.append(Line(text))
         return function
 
     def write_body(self, block: Block, event: Event, invocation: Invocation) -> None:
@@ -161,14 +161,15 @@ class CallbackWriter(Writer):
         listed = spelling.argument_list(chosen, {}, lambda it: self.variable(block, event.uses[it]).name)
         return listed + [it.name for it in function.borrowed if function.takes_borrowed]
 
-    def wrap(self, block: Block, event: Event, function: Function) -> None:
+    def wrapped(self, block: Block, event: Event, function: Function, definition: Text) -> Text:
         options = spelling.argument_list(event.options["args"], event.options["kwargs"], str)
+        if event.function in ("torch.jit.script", "torch.compile"):
+            listed = f"({', '.join(options)})" if options else ""
+            return f"@{event.function}{listed}\n" + definition
         if event.function == "torch.jit.trace":
             options = [f"[{', '.join(self.arguments(block, event, function))}]"]
-        wrapped = self.names.new("model")
-        code = f"{wrapped} = {event.function}({', '.join([function.name, *options])})\n"
-        block.lines.append(Line(Text.new(code)))
-        function.name = wrapped
+        inner, function.name = function.name, self.names.new("model")
+        return definition + f"{function.name} = {event.function}({', '.join([inner, *options])})\n"
 
     def call(self, block: Block, event: Event, function: Function) -> None:
         listed = self.arguments(block, event, function)
