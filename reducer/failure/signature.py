@@ -12,7 +12,7 @@ from reducer.program.text import Origin
 
 Match = Literal["site", "node", "message"]
 # The sites that identify a bug. The probe finds others too, which only explain it.
-IDENTIFYING = ("raised", "forward", "overwritten", "freed", "carried", "view", "made", "diverged")
+IDENTIFYING = ("raised", "forward", "overwritten", "freed", "carried", "view", "made", "diverged", "cut", "constant")
 
 
 def origins_of(stack: Stack, program: Program) -> list[Origin]:
@@ -47,21 +47,22 @@ class Signature:
     message: str
     node: str | None
     sites: dict[str, frozenset[Origin]]
+    diverging_call: str | None  # without it, any two runs that differ would pass for the bug
+    level: str  # the least instrumentation that can check all this
 
     @staticmethod
     def of(failure: Failure, program: Program, wanted: Wanted, match: Match) -> Signature:
         sites = _sites(failure, program) if match == "site" else {}
         node = None if match == "message" else failure.node
-        return Signature(wanted, failure.exception, failure.message, node, sites)
-
-    @property
-    def level(self) -> str:
-        """The least instrumentation that can check this signature."""
-        if self.sites.keys() - {"raised", "forward", "stuck"}:
-            return "calls"
-        if "forward" in self.sites and self.message.startswith("torch.utils.checkpoint"):
-            return "calls"
-        return "nodes" if self.node else "bare"
+        call = _diverging_call(failure) if "diverged" in sites else None
+        # Only the recorder takes compiled or checkpointed code as one call.
+        calls = failure.facts.get("calls", {})
+        is_wrapped = calls.get("forward", "").startswith("torch.") or "checkpointed" in calls
+        if sites.keys() - {"raised", "forward", "stuck"} or (is_wrapped and "forward" in sites):
+            level = "calls"
+        else:
+            level = "nodes" if node else "bare"
+        return Signature(wanted, failure.exception, failure.message, node, sites, call, level)
 
     @property
     def origins(self) -> frozenset[Origin]:
@@ -82,6 +83,8 @@ class Signature:
             return False
         if self.node is not None and failure.node != self.node:
             return False
+        if self.diverging_call not in (None, _diverging_call(failure)):
+            return False
         found = _sites(failure, program)
         return all(site & found.get(role, frozenset()) for role, site in self.sites.items())
 
@@ -93,6 +96,11 @@ class Signature:
             for role, site in self.sites.items()
             if not any(origin in present or origin.via in present for origin in site)
         }
+
+
+def _diverging_call(failure: Failure) -> str | None:
+    call: str | None = failure.facts.get("calls", {}).get("diverged")
+    return call
 
 
 def _sites(failure: Failure, program: Program) -> dict[str, frozenset[Origin]]:

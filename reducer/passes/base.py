@@ -62,7 +62,8 @@ class View:
         """Whether an expression is a module, or something reached from one by dots alone."""
         while node.kind == "Attribute":
             node = node["value"]
-        bindings = self.scopes.bindings[self.scopes.variables[node]] if node.kind == "Name" else []
+        variable = self.scopes.variables.get(node)
+        bindings = self.scopes.bindings[variable] if variable else []
         return any(binding.inside("Import", "ImportFrom") for binding in bindings)
 
     def apply(self, edits: Change) -> Program:

@@ -8,7 +8,7 @@ from reducer.passes.calls import calls_of, passed
 from reducer.passes.tensors import Tensor
 from reducer.program.program import Program
 from reducer.program.scopes import COMPREHENSIONS
-from reducer.program.syntax import ATOM, fitted, is_callee, is_constant, is_factory, is_value, parameters
+from reducer.program.syntax import ATOM, fitted, is_callee, is_constant, is_factory, is_value, method_name, parameters, positional
 from reducer.program.text import Edit, Text
 from reducer.program.tree import Node
 
@@ -16,7 +16,8 @@ WATCHED = (
     "Call", "Attribute", "Subscript", "BinaryOperation", "BooleanOperation", "Comparison", "IfExp",
     "FormattedString", "Name", *COMPREHENSIONS[:3],
 )  # fmt: skip
-FILLS = (("ones", False), ("ones", True), ("labels", True), ("random", True), ("recorded", True))
+PLAIN_FILLS = (("ones", False), ("ones", True))  # with whether a non-leaf stays one
+REAL_FILLS = (("labels", True), ("random", False), ("recorded", False), ("recorded", True))
 
 
 def _key(node: Node) -> ValueKey:
@@ -67,12 +68,14 @@ def source_of(value: Any, fill: str, non_leaf: bool) -> str | None:
     joined = ", ".join(f"{key}: {item}" if key else str(item) for key, item in items)
     if kind == "tuple":
         return f"({joined},)" if len(items) == 1 else f"({joined})"
-    return f"[{joined}]" if kind == "list" else f"{{{joined}}}"
+    return f"{{{joined}}}" if kind == "dict" else f"[{joined}]"
 
 
-def _replacements(view: View, node: Node) -> Iterator[Change]:
+def _replacements(
+    view: View, node: Node, fills: tuple[tuple[str, bool], ...] = PLAIN_FILLS
+) -> Iterator[Change]:
     value = value_of(view, node)
-    for code in dict.fromkeys(source_of(value, *fill) for fill in FILLS):
+    for code in dict.fromkeys(source_of(value, *fill) for fill in fills):
         if code is not None:
             binds = ATOM - 1 if code[0].isdigit() else 13 if code[0] == "-" else ATOM
             yield [node.becomes(fitted(node.own(code), binds, node))]
@@ -91,6 +94,14 @@ def use_values(view: View) -> Iterator[Change]:
     for node in sorted(_watched(view), key=lambda it: -it.statement.end):
         if not isinstance(value_of(view, node), str) and not _compiled_function(node):
             yield from _replacements(view, node)
+
+
+def use_real_values(view: View) -> Iterator[Change]:
+    """Where ones will not do. Only for whole right-hand sides: most of these tries fail."""
+    for node in reversed(_watched(view)):
+        is_whole = node.parent.kind in ("Assign", "Return") and node.kind != "Name"
+        if is_whole and not view.sites_in(node) and not _compiled_function(node):
+            yield from _replacements(view, node, REAL_FILLS)
 
 
 def _compiled_function(node: Node) -> Node | None:
@@ -120,4 +131,15 @@ def skip_calls(view: View) -> Iterator[Change]:
         if callee and not view.is_imported(callee) and not isinstance(value_of(view, node), str):
             is_users = callee.kind == "Name" or callee.code.startswith("self.")
             if is_users and view.tree.of("ClassDef"):
-                yield from _replacements(view, node)
+                yield from _replacements(view, node, (("labels", False),))
+
+
+def list_datasets(view: View) -> Iterator[Change]:
+    """Give a DataLoader a list of what its dataset held when the program failed."""
+    for call in view.tree.of("Call"):
+        given = positional(call)[0]["value"] if positional(call) else None
+        if given and method_name(call) == "DataLoader" and given.kind != "List":
+            value = value_of(view, given)
+            for item in value[1] if isinstance(value, list) and value[0] == "dataset" else ():
+                if code := source_of(["list", [item]], "labels", non_leaf=False):
+                    yield [given.becomes(code)]

@@ -51,7 +51,7 @@ def _is_written(read: Node) -> bool:
 def inline_attributes(view: View) -> Iterator[Change]:
     stores, reads = defaultdict(list), defaultdict(list)
     for node in view.tree.of("Attribute"):
-        if not view.is_imported(node):
+        if not view.is_imported(node) and not node.inside("Import", "ImportFrom"):
             (stores if is_stored(node) else reads)[node["attr"].code].append(node)
     for name, (store, *others) in stores.items():
         pair = assignment(store.statement)

@@ -152,17 +152,23 @@ class Blame:
             self.facts["shape"] = use.meta.shape
 
     def find_cut(self, failing: Event) -> None:
-        lacking = [use for use in failing.uses if not use.meta.requires_grad][:1]
-        history = list(self.ancestry(lacking))
-        for event in history:
-            if any(use.meta.requires_grad for use in event.uses) and event.outputs:
-                self.facts["no_grad"] = not event.mode[0]
-                self.sites["cut"], self.facts["calls"]["cut"] = event.stack, event.name
-                return
-        for event in history:
-            if not event.uses:
-                self.sites["constant"], self.facts["calls"]["constant"] = event.stack, event.name
-                return
+        queue = collections.deque([use for use in failing.uses if not use.meta.requires_grad][:1])
+        seen, constant = set(), None
+        while queue:
+            use = queue.popleft()
+            for event in (self.by_serial.get(use.last_write), use.value.event):
+                if event is None or event.serial in seen or event.serial not in self.by_serial:
+                    continue
+                seen.add(event.serial)
+                if not event.uses or event.name.startswith("new_") or event.name.endswith("_like"):
+                    constant = constant or event
+                elif any(source.meta.requires_grad for source in event.uses):
+                    self.facts["no_grad"] = not event.mode[0]
+                    self.give("cut", event)
+                    return
+                else:
+                    queue.extend(event.uses)
+        self.give("constant", constant)
 
     def find_leaf(self, failing: Event) -> None:
         leaf = failing.uses[0] if failing.uses else None

@@ -45,6 +45,11 @@ class FailedNode(NamedTuple):
         return found
 
 
+def is_engine(caller: Any) -> bool:
+    """Whether a call comes straight from the C++ engine. Its GPU threads have no Python frame."""
+    return caller is None or caller.f_code is NodeTracker.run_backward.__code__
+
+
 class NodeTracker:
     def __init__(self, with_graph: bool) -> None:
         import torch.fx.traceback
@@ -74,8 +79,7 @@ class NodeTracker:
         caller, call = sys._getframe().f_back, self.running_call()
         stack = call.stack if call else frames.current_stack(caller)
         number = self.stacks.setdefault(stack, len(self.stacks))
-        by_engine = caller is None or caller.f_code is NodeTracker.run_backward.__code__
-        return [f"<made {number} {call.serial if call else -1} {by_engine:d}>\n"]
+        return [f"<made {number} {call.serial if call else -1} {is_engine(caller):d}>\n"]
 
     def births(self, text: str) -> list[Birth]:
         stacks = list(self.stacks)
@@ -86,17 +90,16 @@ class NodeTracker:
 
     def run_backward(self, roots: Any, *args: Any, **kwargs: Any) -> Any:
         with warnings.catch_warnings(record=True) as caught:
-            warnings.filterwarnings("always", "Error detected in")
+            warnings.filterwarnings("always", r"\s*(Error detected in|Previous calculation was)")
             try:
                 with self.around_backward():
                     return self.engine.run_backward(roots, *args, **kwargs)
             except Exception as error:
-                for text in (str(warning.message) for warning in caught or ()):
-                    name = NODE_NAME.match(text)
-                    if name and not hasattr(error, ATTRIBUTE):
-                        graph = self.graph(roots, name.group(1), text) if self.with_graph else None
-                        node = FailedNode(name.group(1), self.births(text), graph)
-                        setattr(error, ATTRIBUTE, node)
+                text = "".join(str(warning.message) for warning in caught or ())
+                name = NODE_NAME.search(text)
+                if name and not hasattr(error, ATTRIBUTE):
+                    graph = self.graph(roots, name.group(1), text) if self.with_graph else None
+                    setattr(error, ATTRIBUTE, FailedNode(name.group(1), self.births(text), graph))
                 raise
 
     def graph(self, roots: Any, name: str, warning: str) -> list[dict[str, Any]]:

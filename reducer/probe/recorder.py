@@ -18,6 +18,7 @@ import torch
 from . import frames
 from .doze import Doze
 from .events import Code, Event, Invocation, Use, Value, meta_of, tensors_in
+from .nodes import is_engine
 
 WINDOW = 50_000  # calls: several steps of a large model, at about 2 kB each
 COPY_BUDGET = 128 << 20  # bytes of tensor values
@@ -101,6 +102,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         kwargs = kwargs or {}
         if self.pauses or self.doze.is_asleep or torch.compiler.is_compiling():
+            return function(*args, **kwargs)
+        # The engine replays views through the mode, holding a lock that reading them would need.
+        if is_engine(sys._getframe().f_back):
             return function(*args, **kwargs)
         name, kind = getattr(function, "__name__", ""), "call"
         if name in ("__get__", "__set__"):

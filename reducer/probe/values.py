@@ -38,8 +38,12 @@ def _capture(value: Any, depth: int = 0) -> Any:
             return ["dict", pairs]
         items = [_capture(item, depth + 1) for item in value]
         return ["list" if isinstance(value, list) else "tuple", items]
+    if torch is not None and depth == 0 and isinstance(value, torch.utils.data.Dataset):
+        return ["dataset", value]
     if kind.__module__ == "numpy" and getattr(value, "shape", None) == ():
         return _capture(value.item(), depth)
+    if kind.__name__ == "ndarray" and depth and torch is not None and value.dtype.kind in "fiub":
+        return _capture(torch.tensor(value), depth)  # As collation would make it.
     return None
 
 
@@ -51,6 +55,8 @@ def _finish(captured: Any) -> Any:
     kind, content = captured[:2]
     if kind == "plain":
         return spelling.literal(content)
+    if kind == "dataset":
+        return [kind, [_finish(_capture(content[index], 1)) for index in (len(content) - 1, 0)]]
     if kind == "dict":
         return [kind, [[key, _finish(item)] for key, item in content]]
     if kind != "tensor":
@@ -74,7 +80,8 @@ def _seen(number: int, value: Any) -> Any:
         _latest[number] = _capture(value)
     except Exception:
         _latest[number] = None
-    if first:  # A crash would lose it otherwise.
+    # A crash would lose it otherwise. Reading a dataset has effects, so that waits for the end.
+    if first and (_latest[number] or [None])[0] != "dataset":
         _note(number)
     return value
 

@@ -11,6 +11,7 @@ from reducer.program.size import STRING
 from reducer.program.text import Origin, Text
 
 MOST_ORIGINS = 3  # on one line
+LINES_ALL_TRACED = 60  # in a longer program, only the sites get a comment
 # Calls that only make an input; a line with nothing else gets no comment unless it is a site.
 INERT = re.compile(
     r"torch\.(?:ones|zeros|randn?|randint|full|empty|tensor|manual_seed)\((?:[^()]|\([^()]*\))*\)"
@@ -60,11 +61,23 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
-def _origins_of(line: Text, sites: Collection[Origin]) -> list[Origin]:
-    found = [origin for origin in line.distinct_origins() if origin in sites]
+def _operations(line: Text) -> list[Origin]:
     masked = INERT.sub(lambda match: "_" * len(match[0]), line.string)
-    operations = (line.origins[match.end() - 1] for match in OPERATION.finditer(masked))
-    return list(dict.fromkeys([*found, *filter(None, operations)]))[:MOST_ORIGINS]
+    found = (line.origins[match.end() - 1] for match in OPERATION.finditer(masked))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _origins_by_line(lines: list[Text], sites: Collection[Origin]) -> list[list[Origin]]:
+    """Each line's operations. A site that is no operation is named where it first stands."""
+    chosen = [_operations(line) for line in lines]
+    if len(lines) > LINES_ALL_TRACED:
+        chosen = [[origin for origin in found if origin in sites] for found in chosen]
+    unnamed = set(sites).difference(*chosen)
+    for line, found in zip(lines, chosen, strict=True):
+        found += [origin for origin in line.distinct_origins() if origin in unnamed]
+        unnamed.difference_update(found)
+    most_telling = (sorted(found, key=lambda it: it not in sites)[:MOST_ORIGINS] for found in chosen)
+    return [sorted(found, key=lambda it: it[:2]) for found in most_telling]
 
 
 def _comment(origin: Origin) -> str:
@@ -73,7 +86,7 @@ def _comment(origin: Origin) -> str:
 
 def _gap(previous: str, line: str) -> int:
     """Blank lines before `line`."""
-    if not previous or previous.lstrip().startswith("@"):
+    if previous.lstrip().startswith("@"):
         return 0
     is_top = not line.startswith(" ")
     if re.match(r"\s*(?:async |def |class |@)", line):
@@ -87,15 +100,15 @@ def annotate(text: Text, sites: Collection[Origin]) -> tuple[Text, list[Origin]]
     parts: list[Text | str] = []
     named: list[Origin] = []
     previous, in_definition, continued = "", False, False
-    for line, end in zip(text.lines(), text.line_starts[1:], strict=True):
-        if not continued:
+    lines = text.lines()
+    for line, end, found in zip(lines, text.line_starts[1:], _origins_by_line(lines, sites), strict=True):
+        if not continued and previous.strip() and line.string.strip():
             gap = _gap(previous, line.string)
-            if not line.string.startswith(" "):
-                gap = 2 if in_definition else gap
-                in_definition = line.string.startswith(("def ", "class ", "async def "))
-            parts.append("\n" * gap)
+            parts.append("\n" * (2 if in_definition and line.string[0].isalpha() else gap))
+        if line.string[0].isalpha() or line.string[0] == "@":
+            in_definition = line.string.startswith(("def ", "class ", "async def "))
         continued = any(start < end - 1 < stop for start, stop in strings)
-        origins = [] if continued else _origins_of(line, sites)
+        origins = [] if continued or line.string.endswith("\\\n") else found
         comment = "  # " + ", ".join(map(_comment, origins)) if origins else ""
         parts += [line[: len(line.string.rstrip("\n"))], comment, "\n"]
         named += [it for origin in origins for it in (origin._replace(via=None), origin.via) if it]

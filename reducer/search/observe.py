@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import time
+from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +15,12 @@ from reducer.failure.outcome import Failure, Outcome
 from reducer.failure.signature import Wanted
 from reducer.program.program import Program
 from reducer.runner.run import Run
-from reducer.runner.runner import Runner
+from reducer.runner.runner import Runner, Ticket
 from reducer.search.progress import Progress
 
 MOST_SEEDS, SEED_SEARCH_SECONDS = 24, 45  # 24 runs find a one-in-eight failure 96 times in 100
 TRIES_IN_A_RACE = 6
+PATIENCE = 15  # times the plain run
 NEVER_WAKE, CALLS_BEFORE_SLEEP = -1, 30_000  # as in probe.doze
 LIGHTER = (("calls", True), ("nodes", True), ("bare", True), ("bare", False))
 IMPORT = re.compile(r"^(?:from ([\w.]+) import|import ([\w.]+))", re.MULTILINE)
@@ -130,17 +132,27 @@ class Observer:
         """The plain run is the truth. It costs no time, since it has the other core."""
         run = self.instrumented(seed)
         plain = self.runner.submit(self.bare(seed))
-        seen = self.runner.run(replace(run, wake_at=NEVER_WAKE))
+        seen = self.beside(plain, replace(run, wake_at=NEVER_WAKE))
         if not self.wanted.is_shown_by(seen.failure):
             return plain.future.result(), seen
         if "asleep_at" in seen.report:
             self.ui.stage("recording the failing step")
             self.runner.learn(seen.modules)
-            seen = self.runner.run(replace(run, wake_at=seen.report["asleep_at"]))
+            seen = self.beside(plain, replace(run, wake_at=seen.report["asleep_at"]))
         if "asleep_at" in seen.report or seen.report.get("slept_through"):
             self.ui.stage("recording the whole run")
-            seen = self.runner.run(run)
+            seen = self.beside(plain, run)
         return plain.future.result(), seen
+
+    def beside(self, plain: Ticket, run: Run) -> Outcome:
+        """An instrumented run, given up if it takes out of all proportion to the plain one."""
+        ticket, began = self.runner.submit(run), time.monotonic()
+        while not wait([ticket.future], 0.5).done:
+            if not plain.future.done():
+                continue
+            if time.monotonic() - began > PATIENCE * plain.future.result().seconds + 30:
+                ticket.cancel()
+        return ticket.future.result()
 
     def find_seed(self, seed: int, bare: Outcome, seen: Outcome) -> int:
         if self.wanted.is_shown_by(seen.failure) and not _is_setup_problem(seen, self.wanted):

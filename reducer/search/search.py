@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from reducer.errors import ReduceError
-from reducer.passes import order
+from reducer.passes import order, processes
 from reducer.passes.base import Facts, Pass
 from reducer.program import device
 from reducer.program.normalise import normalise
@@ -53,7 +53,8 @@ class Search:
         if observation.is_racy:
             self._treat_as_race()
         is_flat = False
-        if self.choices.flatten:
+        may_flatten = self.choices.flatten and not self._needs_data_workers()
+        if may_flatten:
             self.ui.stage("flattening")
             recorded = observation.trace
             if recorded is None and (not observation.failure.is_exception or not observation.hits):
@@ -67,11 +68,19 @@ class Search:
         if not is_flat or descent.best is start or descent.best_size.weight > POOR_FLAT_RESULT:
             descent.move_to(start)
             self._open()
-            self._descend(may_flatten=self.choices.flatten and not is_flat)
+            self._descend(may_flatten=may_flatten and not is_flat)
         if descent.current is not descent.best and descent.best is not start:
             descent.move_to(descent.best)
             self._descend(may_flatten=False, uphill=False)
         self._try_the_cpu()
+
+    def _needs_data_workers(self) -> bool:
+        """If so, the calls that a worker makes would show the error and hide the reason."""
+        descent = self.descent
+        if "DataLoader worker" not in self.judge.observation.failure.wrapper:
+            return False
+        in_process = next(processes.load_data_in_process(descent.current, descent.facts))
+        return in_process.key != descent.current.key and self.judge.first([in_process]) is None
 
     def _open(self) -> None:
         descent = self.descent

@@ -17,6 +17,7 @@ from reducer.program.text import Origin, Text
 from reducer.program.tree import Node
 
 TARGET = re.compile(r"\s*\(?(?:\w+\.)*([^\W\d]\w*)(?:, ?[\w.]+)*,?\)?\s*(?:: [^=]+)?=(?!=)")
+ENTRY = re.compile(r"""\s*["']([^\W\d]\w*)["']: """)
 RESERVED = frozenset([*dir(builtins), *keyword.kwlist, "torch", "F", "_", "self"])
 
 
@@ -40,15 +41,15 @@ class Sources:
             return self.program.sources[frame.path].line(frame.line).string
         return linecache.getline(self.libraries.get(frame.path, ""), frame.line)
 
-    def name(self, stack: Stack) -> str:
+    def name(self, stack: Stack, otherwise: str = "x") -> str:
         """The variable that the user gave to the result of this line, or of its caller."""
         for frame in stack:
             line = self.line(frame)
-            if (target := TARGET.match(line)) and target[1] not in RESERVED:
+            if (target := TARGET.match(line) or ENTRY.match(line)) and target[1] not in RESERVED:
                 return re.sub(r"_\d+$", "", target[1]) or "x"
             if not line.lstrip().startswith("return"):
                 break
-        return "x"
+        return otherwise
 
     @cached_property
     def normalised(self) -> Program:

@@ -65,7 +65,9 @@ class Writer:
         if found := block.find(use.value):
             return found
         tensor, exact = use.tensor, self.plan.exact
-        name = self.names.new(self.sources.name(use.stack))
+        maker = self.trace.events.get(use.maker)
+        is_temporary = maker is not None and any(it.stack == use.stack and it.serial > use.maker and use.value in (u.value for u in it.uses) for it in self.events)
+        name = self.names.new("x" if is_temporary else self.sources.name(use.stack))
         code = tensor.source(self.plan.fill, exact or use.storage in self.written, exact)
         origin = self.sources.origin(use.stack, "made" if use.value == self.trace.subject else "")
         mode = Mode(grad=False, inference=True) if tensor.inference else None
@@ -108,7 +110,7 @@ class Writer:
 
     def bind(self, block: Block, event: Event, code: str, more: list[Variable] | None = None) -> None:
         derived = self.derived(block, event, more or [])
-        base = self.sources.name(event.stack)
+        base = self.sources.name(event.stack, "y")
         if event.writes and not event.outputs and event.mode.grad:
             written = next(use for use in event.uses if use.storage in event.writes)
             if found := block.find(written.value):
