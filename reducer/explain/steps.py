@@ -185,5 +185,5 @@ def explain(failure: Failure, original: Program, survivors: Iterable[Origin]) ->
         named = {step.origin for step in steps}
         others = [it for it in survivors if str(it) not in named and it in lines]
         involved = [Step("involved", str(it), lines[it], "") for it in others]
-        steps = involved[: MOST_STEPS - len(steps)] + steps
+        steps = involved[len(steps) - MOST_STEPS :] + steps
     return Explanation(kind, summary, tuple(steps))

@@ -35,6 +35,8 @@ def calls_of(view: View, function: Node) -> list[Node]:
     if owner is None or name.code == "__init__":
         reads = view.scopes.readers(name if owner is None else owner["name"])
         return [call for read in reads for call in _calls_through(view, read)]
+    if name.code in ENTRY_METHODS and (known := _calls_of_instances(view, owner)):
+        return known
     spellings = (name.code, "apply") if name.code == "forward" else (name.code,)
     defined = {node["name"].code for node in view.tree.of("FunctionDef", "ClassDef")}
 
@@ -48,6 +50,14 @@ def calls_of(view: View, function: Node) -> list[Node]:
         return may_be_instance and len(callee.parent.cst.args) == len(given_parameters(function))
 
     return [it for it in view.tree.of("Call") if reaches(it["func"]) and not function.holds(it)]
+
+
+def _calls_of_instances(view: View, definition: Node) -> list[Node]:
+    made = [read.parent for read in view.scopes.readers(definition["name"]) if is_callee(read)]
+    pairs = (assignment(it.statement) for it in made if it.statement.kind == "SimpleStatementLine")
+    holders = {pair[0].code for pair in pairs if pair}
+    direct = [it.parent for it in made if is_callee(it)]
+    return direct + [call for call in view.tree.of("Call") if call["func"].code in holders]
 
 
 def _calls_through(view: View, read: Node) -> list[Node]:

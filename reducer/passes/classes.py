@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from reducer.passes.base import Change, View
 from reducer.passes.calls import ENTRY_METHODS, given_parameters
 from reducer.program.scopes import is_stored
-from reducer.program.syntax import fitted, item_text, parameters, positional, strength
+from reducer.program.syntax import assignment, fitted, is_callee, item_text, parameters, positional, strength
 from reducer.program.text import INDENT, Edit, Text
 from reducer.program.tree import Node
 
@@ -75,6 +75,43 @@ def _as_function(method: Node, names: dict[str, str], edits: list[Edit], entry: 
     if name == "__init__":
         lines.append(Text.new(f"{indent}return {entry}\n"))
     return Text.join(lines)
+
+
+def absorb_submodules(view: View) -> Iterator[Change]:
+    """Move a module's layers and methods into the module that holds it, which stays a module."""
+    for definition in view.tree.of("ClassDef"):
+        reads = [it for it in view.scopes.readers(definition["name"]) if not definition.holds(it)]
+        if len(reads) != 1 or not is_callee(reads[0]):
+            continue
+        call, holder = reads[0].parent, reads[0].inside("ClassDef")
+        pair = assignment(call.statement)
+        methods = {it["name"].code: it for it in definition.body if it.kind == "FunctionDef"}
+        if holder and pair and pair[1] is call and pair[0].code.startswith("self."):
+            yield _absorbed(view, definition, methods, holder, pair)
+
+
+def _absorbed(
+    view: View, definition: Node, methods: dict[str, Node], holder: Node, pair: tuple[Node, Node]
+) -> Change:
+    target, call = pair
+    own = target["attr"].code
+    taken = set(_members(holder, {it["name"].code: it for it in holder.body if it.get("params")}))
+    names = {member: view.scopes.unused_name(member, taken) for member in _members(definition, methods) if member != "forward"}
+    names |= {"forward": own, "__init__": view.scopes.unused_name(f"build_{own}", taken)}
+    inner, outer = [method["name"].becomes(names[name]) for name, method in methods.items()], []
+    for node in view.tree.of("Attribute"):
+        if (member := names.get(node["attr"].code)) is None:
+            continue
+        if definition.holds(node) and node["value"].code == "self":
+            inner.append(node["attr"].becomes(member))
+        elif node["value"].get("attr") and node["value"]["attr"].code == own:
+            outer.append(node.becomes(node["value"]["value"].text + f".{member}"))
+    builder = methods.get("__init__")
+    inner += [it.becomes(it.indent + "pass\n") for it in (builder.body if builder else ()) if "super(" in it.code]
+    indent = holder.body[0].indent
+    moved = Text.join(method.rewritten(inner).indented(indent) for method in methods.values())
+    build = f"self.{names['__init__']}" + call.text[len(call["func"].code) :] if builder else "pass"
+    return [definition.removed(), target.parent.parent.becomes(build), holder.body[0].preceded_by(moved), *outer]
 
 
 def _dataset_as_list(view: View, definition: Node, getter: Node) -> Iterator[Change]:

@@ -7,7 +7,9 @@ from reducer.passes.calls import given_parameters
 from reducer.passes.parameters import without_parameter
 from reducer.program.scopes import COMPREHENSIONS
 from reducer.program.syntax import (
+    OPERATOR_STRENGTH,
     assignment,
+    fitted,
     is_callee,
     is_constant,
     is_factory,
@@ -20,7 +22,9 @@ NEARBY_VARIABLES = 2  # each one tried costs an execution
 
 
 def _parts(view: View, node: Node) -> Iterator[Node]:
-    if node.kind == "Call" and not is_factory(node):
+    if node.kind == "Call" and node["func"].code == "torch.tensor" and node.parent.kind == "Arg":
+        yield from (it["value"] for it in node.all("args")[:1] if it["value"].kind == "List")
+    elif node.kind == "Call" and not is_factory(node):
         callee = node["func"]
         if callee.kind == "Attribute" and not view.is_imported(callee):
             yield callee["value"]
@@ -64,7 +68,7 @@ def keep_one_part(view: View) -> Iterator[Change]:
         for node in _own_expressions(statement):
             for part in _parts(view, node):
                 is_pointless = node.parent.kind == "Expr" and not any(part.walk("Call"))
-                is_operand = node.kind in ("Call", "BinaryOperation") and not is_constant(node)
+                is_operand = node.kind in ("Call", "BinaryOperation") and not is_factory(node)
                 if not is_pointless and not (is_operand and is_constant(part)):
                     yield [replaced_by(node, part)]
         if statement.simple.kind == "AugAssign":
@@ -105,6 +109,40 @@ def use_plain_numbers(view: View) -> Iterator[Change]:
                     yield [place.becomes("0")]
     for node in view.tree.of("Slice"):
         yield from ([bound.removed()] for bound in node.children)
+
+
+def use_simple_operations(view: View) -> Iterator[Change]:
+    """A layer often matters only as some node in the graph."""
+    for call in view.tree.of("Call"):
+        arguments = call.all("args")
+        if call["func"].code.startswith("self.") and len(arguments) == 1:
+            given = arguments[0]["value"]
+            if given.kind == "Name":
+                for code in (f"{given.code} * 1", f"{given.code} @ {given.code}.t()"):
+                    yield [call.becomes(fitted(call.own(code), OPERATOR_STRENGTH["Multiply"], call))]
+
+
+def unwrap_containers(view: View) -> Iterator[Change]:
+    """A list of which only one item is ever taken becomes that item."""
+    for statement in view.tree.of("SimpleStatementLine"):
+        if not (pair := assignment(statement)) or pair[0].kind not in ("Name", "Attribute"):
+            continue
+        target, value = pair
+        reads = [it for it in view.tree.of(target.kind) if it.code == target.code and it is not target]
+        picks = [pick for read in reads if (pick := _pick_from(read))]
+        held = value.all("args")[0]["value"] if value.kind == "Call" and value.cst.args else value
+        if not picks or len(picks) < len(reads):
+            continue
+        items = [held["elt"]] if held.get("elt") else [it["value"] for it in held.all("elements")]
+        for item in items[:1] + items[1:][-1:]:
+            yield [replaced_by(value, item), *(pick.becomes(target.text) for pick in picks)]
+
+
+def _pick_from(container: Node) -> Node | None:
+    if container.parent.kind == "Subscript" and container.parent["value"] is container:
+        return container.parent
+    outer = container.parent.parent.parent.parent
+    return outer if outer.code == f"next(iter({container.code}))" else None
 
 
 def reuse_variables(view: View) -> Iterator[Change]:

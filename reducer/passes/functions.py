@@ -30,6 +30,20 @@ def inline_functions(view: View) -> Iterator[Change]:
                 yield [function.statement.removed(), *(edit for it in changes for edit in it)]
 
 
+def skip_forwarders(view: View) -> Iterator[Change]:
+    """A function that only hands its arguments on is replaced by what it calls."""
+    for function in view.tree.of("FunctionDef"):
+        body, result = _split(function)
+        given = [it["name"].code for it in given_parameters(function)]
+        if body or not result or result.kind != "Call" or function.cst.decorators:
+            continue
+        if [it["value"].code for it in result.all("args")] == given:
+            name = function["name"]
+            methods = [it for it in view.tree.of("Attribute") if it.code == f"self.{name.code}"]
+            mentions = methods if class_of(function) else view.scopes.readers(name)
+            yield [function.removed(), *(it.becomes(result["func"].text) for it in mentions)]
+
+
 def _is_plain(function: Node) -> bool:
     own = [it for it in function.walk("Return", "Yield", "Await") if frame_of(it) is function]
     last = function.body[-1].simple if function.kind == "FunctionDef" else None

@@ -89,7 +89,7 @@ def drop_keyword_names(view: View) -> Iterator[Change]:
         arguments = call.all("args")[len(positional(call)) :][:1]
         for argument in arguments if not is_factory(call) else ():
             if argument.get("keyword") and argument["value"].code not in ("True", "False"):
-                if not call["func"].code.endswith(("grad", "backward", "embedding", "DataLoader")):
+                if not call["func"].code.endswith(("grad", "backward", "embedding", "DataLoader", "compile")):
                     yield [Edit(argument.start, argument["value"].end, argument["value"].text)]
 
 

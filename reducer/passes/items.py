@@ -39,6 +39,8 @@ def drop_keywords(view: View) -> Iterator[Change]:
     for call in view.tree.of("Call"):
         arguments = call.all("args")
         named = [argument for argument in arguments if argument not in positional(call)]
+        if call["func"].code.endswith("compile"):  # The default backend takes seconds a run.
+            named = [argument for argument in named if not argument.code.startswith("backend")]
         if len(named) > 1:
             yield without(arguments, named)
         yield from (without(arguments, [argument]) for argument in reversed(named))

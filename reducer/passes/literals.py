@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from reducer.passes.base import Change, View
-from reducer.program.syntax import STRINGS, is_factory, is_value, positional, without
+from reducer.program.syntax import STRINGS, is_factory, is_value, method_name, positional, without
 from reducer.program.tree import Node
 
+LONGEST_SHAPE = 6
 SMALL_PRIMES = (2, 3, 5, 7)
 
 
 def _integers(view: View) -> list[tuple[Node, int]]:
     nodes = (node for node in view.tree.of("Integer") if node.code.isdecimal())
+    # The items of a long list are data, which `recorded` shrinks as a whole.
+    nodes = (node for node in nodes if len(node.parent.parent.all("elements")) <= LONGEST_SHAPE)
     return [(node, int(node.code)) for node in nodes if len(node.code) < 19]
 
 
@@ -20,11 +23,11 @@ def _is_index(node: Node) -> bool:
 
 
 def _is_axis(node: Node) -> bool:
-    """Whether a number names a dimension, where others give a size."""
+    """Whether a number names a dimension or counts repeats, where others give a size."""
     call = node.inside("Call")
-    moves = ("transpose", "permute", "squeeze", "flatten", "sum", "mean", "softmax", "size")
+    moves = ("transpose", "permute", "squeeze", "flatten", "sum", "mean", "softmax", "size", "range")
     is_named = node.parent.kind == "Arg" and node.parent.code.startswith("dim")
-    return is_named or (call is not None and call["func"].code.endswith(moves))
+    return is_named or (call is not None and method_name(call).removeprefix("un").removeprefix("log_") in moves)
 
 
 def shrink_dimensions(view: View) -> Iterator[Change]:

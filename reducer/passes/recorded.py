@@ -38,10 +38,10 @@ def _source(data: Any) -> str:
     return re.sub(r"'(-?\w+)'", r'float("\1")', repr(data))
 
 
-def _cut(data: Any, size: int, part: slice) -> Any:
+def _cut(data: Any, parts: dict[int, slice]) -> Any:
     if not isinstance(data, list):
         return data
-    return [_cut(item, size, part) for item in (data[part] if len(data) == size else data)]
+    return [_cut(item, parts) for item in data[parts.get(len(data), slice(None))]]
 
 
 def _mapped(data: Any, function: Any) -> Any:
@@ -52,22 +52,36 @@ def shrink_recorded_values(view: View) -> Iterator[Change]:
     literals = _literals(view)
     for node, data in literals:
         yield from _as_factory(node, data)
-    for size in sorted({size for _, data in literals for size in _shape(data)} - {1}, reverse=True):
-        half = size // 2
-        others = [
-            node
-            for node in view.tree.of("Integer")
-            if node.code == str(size) and not any(it.holds(node) for it, _ in literals)
-        ]
-        for part in (slice(half), slice(half, size)):
-            cut = [node.becomes(_source(_cut(data, size, part))) for node, data in literals]
-            yield cut + [node.becomes(str(part.stop - (part.start or 0))) for node in others]
+    sizes = {size for _, data in literals for size in _shape(data)} - {1}
+    for size in sorted(sizes, reverse=True):
+        for part in (slice(0, size // 2), slice(size // 2, size)):
+            yield _cut_everywhere(view, literals, {size: part})
+    # Lengths that add up to another tensor's size must be cut together with it.
+    for node, lengths in literals:
+        if all(type(it) is int for it in lengths) and (total := sum(lengths)) in sizes:
+            count, others = len(lengths), [it for it in literals if it[0] is not node]
+            for part in (slice(0, count // 2), slice(count // 2, count)) if count > 1 else ():
+                inner = slice(sum(lengths[: part.start]), sum(lengths[: part.stop]))
+                yield _cut_everywhere(view, literals, {total: inner, count: part})
+            for inner in (slice(0, total // 2), slice(total // 2, total)) if count == 1 else ():
+                shorter = node.becomes(f"[{inner.stop - inner.start}]")
+                yield [shorter, *_cut_everywhere(view, others, {total: inner})]
     for node, data in literals:
         for digits in (0, 2):
             rounded = _mapped(data, lambda it, n=digits: round(it, n) if type(it) is float else it)
             yield [node.becomes(_source(rounded))]
         if len(data) == 1:
             yield [node.becomes(_source(data[0]))]
+
+
+def _cut_everywhere(view: View, literals: list[tuple[Node, Any]], parts: dict[int, slice]) -> Change:
+    lengths = {str(size): str(part.stop - part.start) for size, part in parts.items()}
+    numbers = [it for it in view.tree.of("Integer") if it.code in lengths]
+    return [node.becomes(_source(_cut(data, parts))) for node, data in literals] + [
+        number.becomes(lengths[number.code])
+        for number in numbers
+        if not any(node.holds(number) for node, _ in literals)
+    ]
 
 
 def _as_factory(node: Node, data: Any) -> Iterator[Change]:

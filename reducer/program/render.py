@@ -15,7 +15,7 @@ LINES_ALL_TRACED = 60  # in a longer program, only the sites get a comment
 # Calls that only make an input; a line with nothing else gets no comment unless it is a site.
 INERT = re.compile(
     r"torch\.(?:ones|zeros|randn?|randint|full|empty|tensor|manual_seed)\((?:[^()]|\([^()]*\))*\)"
-    r"|\.(?:clone|sum)\(\)|^\s*(?:import|from|def|class|@|with|pass)\b.*|^\s*@.*|^[\w, ]+ = "
+    r"|\.(?:clone|sum)\(\)|^\s*(?:import|from|def|class|@|with|pass)\b.*|^\s*(?:@|super\().*|^[\w, ]+ = "
     rf"|\w+=(?!=)|{STRING}"
 )
 OPERATION = re.compile(r"\w\(|[\w\])]\[|[-+*/@%<>=]")

@@ -60,6 +60,7 @@ class Judge:
         self.seconds = observation.seconds  # of the current program
         self.rate: float | None = None  # set once the failure is known to be a race
         self.checks_bare = False  # set once an instrumented run has misled
+        self.trusts_forks = False  # for a crash, while the caller checks the outcome cold
         self.asked = 0  # unlike `runner.executions`, this does not depend on timing
         self.late_modules = frozenset(observation.modules) - runner.implied_modules
         self._unseen_sites = signature.missing_sites(original)
@@ -192,10 +193,13 @@ class Judge:
             there = replace(self.run_of(program, cold=True), cold=False)
             if not next(self.outcomes([there], self.passing)).passed:
                 return False
+        is_crash = self.observation.failure.is_crash
+        needs_plain_run = self.checks_bare or (is_crash and not self.trusts_forks)
+        return not needs_plain_run or self.holds_as_written(program)
+
+    def holds_as_written(self, program: Program) -> bool:
         # What a damaged heap does depends on all that the process did before.
         is_crash = self.observation.failure.is_crash
-        if (is_crash or self.checks_bare) and self.rate is None:
-            plain = self.run_of(self.rendered(program).program, cold=is_crash)
-            outcomes = self.outcomes([replace(plain, level="bare")] * (1 + is_crash))
-            return all(signature.has_message_of(it.failure) for it in outcomes)
-        return True
+        plain = replace(self.run_of(self.rendered(program).program, cold=is_crash), level="bare")
+        shown = (self.signature.has_message_of(it.failure) for it in self.outcomes([plain] * (1 + is_crash)))
+        return all(shown) if self.rate is None else any(shown)

@@ -102,8 +102,24 @@ class Search:
     def _run_all(self, passes: Iterable[Pass], uphill: bool = True) -> None:
         for chosen in passes:
             if (self.choices.flatten or not chosen.restructures) and (uphill or not chosen.slack):
-                self.descent.run(chosen)
+                if self.judge.observation.failure.is_crash:
+                    self._run_on_a_crash(chosen)
+                else:
+                    self.descent.run(chosen)
                 self._checkpoint()
+
+    def _run_on_a_crash(self, chosen: Pass) -> None:
+        """Check cold once for a whole pass, and for each step only if that check fails."""
+        descent, judge = self.descent, self.judge
+        best, before = descent.best, descent.current
+        judge.trusts_forks = True
+        descent.run(chosen)
+        judge.trusts_forks = False
+        if descent.current is not before and not judge.holds_as_written(descent.current):
+            descent.back_out_to(best)
+            descent.move_to(before)
+            judge.forget()
+            descent.run(chosen)
 
     def _descend(self, may_flatten: bool, uphill: bool = True) -> None:
         descent = self.descent
@@ -156,6 +172,8 @@ class Search:
         if judge.rate is not None:
             rate = judge.count_failures(best, RATE_RUNS) / RATE_RUNS
             written = best if rate >= judge.rate / 2 else None
+        elif judge.observation.failure.is_crash:
+            written = best
         else:
             written = stability.dependable(judge, best, 1 + 3 * judge.observation.needs_luck)
         self._saved_at = time.monotonic()
