@@ -3,41 +3,20 @@
 from __future__ import annotations
 
 import os
-import signal
-import sys
 import tempfile
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from reducer.errors import ReduceError
-
-INTERRUPTED = 130
-
-
-@contextmanager
-def _clear_errors(verbose: bool) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        click.echo("reduce: interrupted; --resume goes on from here", err=True)
-        sys.exit(INTERRUPTED)
-    except ReduceError as error:
-        click.echo(f"reduce: {error}", err=True)
-        sys.exit(error.exit_status)
-    except Exception as error:
-        detail = traceback.format_exc() if verbose else "--verbose shows where"
-        click.echo(f"reduce: internal error: {error!r}\n{detail}", err=True)
-        sys.exit(ReduceError.exit_status)
+from reducer.command import clear_errors
 
 
 def _default_output(name: str) -> Path:
     file = f"{name}.reduced.py"
-    return Path(file) if os.access(".", os.W_OK) else Path(tempfile.mkdtemp(prefix="reduced-"), file)
+    return (
+        Path(file) if os.access(".", os.W_OK) else Path(tempfile.mkdtemp(prefix="reduced-"), file)
+    )
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -68,7 +47,12 @@ def _default_output(name: str) -> Path:
 @click.option("-v", "--verbose", is_flag=True, help="Also print each pass and each step down.")
 @click.version_option(package_name="autograd-reducer")
 def main(
-    words: tuple[str, ...], no_flatten: bool, no_fix: bool, quiet: bool, verbose: bool, **options: Any
+    words: tuple[str, ...],
+    no_flatten: bool,
+    no_fix: bool,
+    quiet: bool,
+    verbose: bool,
+    **options: Any,
 ) -> None:
     """Shrink a failing PyTorch program to the few lines that still show the same bug.
 
@@ -79,10 +63,7 @@ def main(
     if not words and not module:
         raise click.UsageError("name a file to reduce, or a module with -m")
     file, args = (None, words) if module else (words[0], words[1:])
-    for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(name) != signal.SIG_IGN or name == signal.SIGINT:
-            signal.signal(name, signal.default_int_handler)
-    with _clear_errors(verbose):
+    with clear_errors("reduce", "--resume goes on from here", with_traceback=verbose):
         from reducer.api import reduce
         from reducer.report.terminal import Terminal
 

@@ -12,6 +12,10 @@ class NoFailure(ReduceError):
 
     exit_status = 1
 
+    def __init__(self, message: str, ending: str = "other") -> None:
+        super().__init__(message)
+        self.ending = ending  # passed, differs (it failed in another way) or other
+
 
 class InputError(ReduceError):
     """Bad usage, or an input that cannot be read."""

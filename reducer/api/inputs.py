@@ -34,7 +34,11 @@ class Input:
         elif file.suffix == ".ipynb":
             name = os.path.relpath(request.folder / file, request.folder)
             book = notebook.read_notebook(request.folder / file, name)
-            self.program, self.setup, self.with_shell_output = book.program([]), book.setup, book.program
+            self.program, self.setup, self.with_shell_output = (
+                book.program([]),
+                book.setup,
+                book.program,
+            )
             notebook.check_cells(self.program, newer)
             for text in book.notices:
                 ui.notice(text)
@@ -47,7 +51,9 @@ class Input:
         runner.warm_up(likely_modules(self.program, runner))
         if self.setup is not None and self.with_shell_output is not None:
             once = Program({".setup.py": Text.new(self.setup)}, (".setup.py",))
-            done = runner.run(Run(once, self.request.timeout, cold=True, is_original=True, adopt=True))
+            done = runner.run(
+                Run(once, self.request.timeout, cold=True, is_original=True, adopt=True)
+            )
             if not done.passed:
                 raise InputError(f"the notebook's shell lines cannot be run: {done.describe()}")
             self.program = self.with_shell_output(json.loads(done.stdout))
@@ -69,7 +75,9 @@ def check_device(runner: Runner, chosen: Device) -> None:
         return
     for single in [replace(chosen, indices=(it,)) for it in chosen.indices] or [chosen]:
         choose = f"import os\nos.environ.update({single.environment(0)!r})\n"
-        check = Program.single("device.py", Text.new(choose + DEVICE_CHECK.format(kind=chosen.kind)))
+        check = Program.single(
+            "device.py", Text.new(choose + DEVICE_CHECK.format(kind=chosen.kind))
+        )
         outcome = runner.run(Run(check, timeout=120, is_original=True))
         if not outcome.passed:
             reason = outcome.failure or outcome.describe()

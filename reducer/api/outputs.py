@@ -25,7 +25,9 @@ class Outputs:
         self, folder: Path, program: StrPath | None, data: StrPath | None, page: StrPath | None
     ) -> None:
         self.folder = folder
-        self.program, self.json, self.html = (folder / it if it else None for it in (program, data, page))
+        self.program, self.json, self.html = (
+            folder / it if it else None for it in (program, data, page)
+        )
         is_file = self.program is not None and (self.program.is_file() or not self.program.exists())
         self.report = self.program.with_suffix(".md") if self.program and is_file else None
         self.state = state.path_for(self.program) if self.program and is_file else None
@@ -45,9 +47,15 @@ class Outputs:
                 raise InputError(f"cannot write {path}: it is a folder")
             if not path.parent.is_dir():
                 raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-            if not os.access(path if path.exists() and not path.is_file() else path.parent, os.W_OK):
+            if not os.access(
+                path if path.exists() and not path.is_file() else path.parent, os.W_OK
+            ):
                 raise InputError(f"cannot write {path}: its folder is read-only")
-        if self.report and self.report.exists() and markdown.MARK.encode() not in self.report.read_bytes():
+        if (
+            self.report
+            and self.report.exists()
+            and markdown.MARK.encode() not in self.report.read_bytes()
+        ):
             raise InputError(f"the report would overwrite {self.report}; choose another -o")
         if self.state is not None:
             self._take_lock(self.state)
@@ -60,7 +68,9 @@ class Outputs:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._lock.close()
-            raise InputError(f"another reduction is writing {self.program}; choose another -o") from None
+            raise InputError(
+                f"another reduction is writing {self.program}; choose another -o"
+            ) from None
 
     def __exit__(self, *details: object) -> None:
         if self._lock is not None:

@@ -39,7 +39,9 @@ class Reduction:
     search: Search
     judge: Judge
 
-    def __init__(self, request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack) -> None:
+    def __init__(
+        self, request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack
+    ) -> None:
         self.request, self.outputs, self.ui, self.cleanup = request, outputs, ui, cleanup
         outputs.refuse_inputs([request.file] if request.file else [])
         self.input = Input(request, ui)
@@ -77,7 +79,7 @@ class Reduction:
         judge = self.judge = Judge(runner, observation, signature, original, self.outputs.name)
         judge.timeout, judge.deadline = request.timeout, request.deadline
         judge.passing = self._passing_runner()
-        self.versions = environment.start_collecting(runner)
+        self.versions = environment.start_collecting(runner, "torch" in runner.modules)
         facts = facts_of(judge, original)
         self.search = Search(judge, self.state.best, facts, request.choices, self.ui, self._save)
         self.search.descent.began = request.began - self.earlier[1]
@@ -94,7 +96,9 @@ class Reduction:
         program = self.input.program
         if request.settings.device is not None:
             # Modules must be retargeted before they have run, so take all that could be imported.
-            program = self.input.on_device(self.input.with_modules(program, runner.workspace.modules()))
+            program = self.input.on_device(
+                self.input.with_modules(program, runner.workspace.modules())
+            )
         observation = observed(program)
         frames = (frame for stack in observation.failure.sites.values() for frame in stack)
         ran = [it[0] for it in observation.lines or ()] + [it.path for it in frames if it.is_users]
@@ -102,9 +106,13 @@ class Reduction:
         program = self.input.with_modules(program, list(dict.fromkeys(ran)))
         if observation.lines is not None:
             used = {*ran, *self.input.program.sources}
-            program = replace(program, sources={k: v for k, v in program.sources.items() if k in used})
+            program = replace(
+                program, sources={k: v for k, v in program.sources.items() if k in used}
+            )
         if not program.sources:
-            raise NoFailure(f"none of the code under {request.folder} ran, so there is nothing to reduce")
+            raise NoFailure(
+                f"none of the code under {request.folder} ran, so there is nothing to reduce"
+            )
         read = [it for it in observation.files_read if it[0] != "/"]
         inputs = [os.fspath(request.file or ""), *program.sources, *read]
         existing = [it for it in dict.fromkeys(inputs) if (request.folder / it).is_file()]
@@ -115,17 +123,27 @@ class Reduction:
         request = self.request
         if request.passes_on is None:
             return None
-        runner = self.input.runner(replace(request.settings, interpreter=request.passes_on), self.cleanup)
+        runner = self.input.runner(
+            replace(request.settings, interpreter=request.passes_on), self.cleanup
+        )
         self.runners.append(runner)
-        outcome = runner.run(Run(self.state.best, request.timeout, seed=self.state.observation.seed, is_original=True))
+        outcome = runner.run(
+            Run(
+                self.state.best, request.timeout, seed=self.state.observation.seed, is_original=True
+            )
+        )
         if not outcome.passed:
-            raise NoFailure(f"the program does not pass on {request.passes_on.path}: {outcome.describe()}")
+            raise NoFailure(
+                f"the program does not pass on {request.passes_on.path}: {outcome.describe()}"
+            )
         runner.learn(outcome.modules)
         return runner
 
     def _save_state(self, best: Program) -> None:
         if self.outputs.state is not None:
-            now = replace(self.state, best=best, executions=self.ui.executions(), seconds=self.seconds)
+            now = replace(
+                self.state, best=best, executions=self.ui.executions(), seconds=self.seconds
+            )
             state.save(now, self.outputs.state)
 
     def _save(self, best: Program, written: Program) -> None:
@@ -153,7 +171,9 @@ class Reduction:
         if needs:
             self.ui.notice(f"the result still needs these files: {', '.join(needs)}")
         if any(found not in original.code for found in RECORDED_VALUES.findall(code)):
-            self.ui.notice("the result holds values recorded from the run; check that they are not private")
+            self.ui.notice(
+                "the result holds values recorded from the run; check that they are not private"
+            )
         result = Result(
             source=code,
             output=self.outputs.program,
@@ -177,7 +197,9 @@ class Reduction:
             needs=needs,
             needs_device=self.search.needs_device,
             torch_version=observation.torch,
-            environment="" if self.versions.future.cancelled() else environment.collected(self.versions),
+            environment=""
+            if self.versions.future.cancelled()
+            else environment.collected(self.versions),
             notices=tuple(self.ui.notices),
             _details=_Details(original, failure, self.search.descent.history),
         )
@@ -195,7 +217,11 @@ class Reduction:
             if path[0] == "/" and not path.startswith(SYSTEM_FILES)
             and any(it in program.code for it in (path, f'"{os.path.dirname(path)}', f"'{os.path.dirname(path)}"))
         ]  # fmt: skip
-        return tuple(it for it in [*beside, *elsewhere] if it not in program.hidden and it not in program.sources)
+        return tuple(
+            it
+            for it in [*beside, *elsewhere]
+            if it not in program.hidden and it not in program.sources
+        )
 
     def with_fix(self, result: Result) -> Result:
         self.ui.stage("trying a fix")

@@ -73,7 +73,8 @@ class Request:
     def identity(self) -> dict[str, Any]:
         """What must be unchanged for saved state to hold, by the name the user knows it by."""
         return {
-            "the program": self.module or os.path.relpath(self.folder / (self.file or ""), self.folder),
+            "the program": self.module
+            or os.path.relpath(self.folder / (self.file or ""), self.folder),
             "its arguments": list(self.args),
             "--error": self.wanted.error,
             "--signal": self.wanted.signal,

@@ -13,8 +13,9 @@ print("\\f" + collect_env.get_pretty_env_info())
 """
 
 
-def start_collecting(runner: Runner) -> Ticket:
-    return runner.submit(Run(Program.single("versions.py", Text.new(PROGRAM)), timeout=60))
+def start_collecting(runner: Runner, uses_torch: bool) -> Ticket:
+    code = PROGRAM if uses_torch else 'import sys\nprint("Python version:", sys.version)\n'
+    return runner.submit(Run(Program.single("versions.py", Text.new(code)), timeout=60))
 
 
 def collected(ticket: Ticket) -> str:

@@ -14,9 +14,43 @@ Remedy = tuple[str, list[Edit]]
 SMALL_STATEMENTS = ("Assign", "AugAssign", "AnnAssign", "Expr", "Return")
 PLACES = ("Name", "Attribute")
 WITH_A_PURE_TWIN = frozenset(
-    "add sub mul div pow relu sigmoid tanh exp log sqrt abs neg clamp clip clamp_min clamp_max "
-    "masked_fill masked_scatter scatter scatter_add index_add index_fill index_copy index_put "
-    "addcmul addcdiv addmm lerp tril triu squeeze unsqueeze transpose t".split()
+    [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "pow",
+        "relu",
+        "sigmoid",
+        "tanh",
+        "exp",
+        "log",
+        "sqrt",
+        "abs",
+        "neg",
+        "clamp",
+        "clip",
+        "clamp_min",
+        "clamp_max",
+        "masked_fill",
+        "masked_scatter",
+        "scatter",
+        "scatter_add",
+        "index_add",
+        "index_fill",
+        "index_copy",
+        "index_put",
+        "addcmul",
+        "addcdiv",
+        "addmm",
+        "lerp",
+        "tril",
+        "triu",
+        "squeeze",
+        "unsqueeze",
+        "transpose",
+        "t",
+    ]
 )
 
 
@@ -35,14 +69,18 @@ def remedies(kind: str, failure: Failure, program: Program) -> Iterator[tuple[st
             continue
         text = program.sources[frame.path]
         start, end = text.line_starts[frame.line - 1 : frame.line + 1]
-        statements = [it for it in Tree(text).of(*SMALL_STATEMENTS) if it.start < end and start < it.end]
+        statements = [
+            it for it in Tree(text).of(*SMALL_STATEMENTS) if it.start < end and start < it.end
+        ]
         for statement in statements:
             for name, edits in propose(statement, failure, program):
                 yield name, program.with_source(frame.path, text.edited(edits))
 
 
 def _before(statement: Node, code: str) -> Edit:
-    starts_line = statement.parent.children[0] is statement and statement.parent.kind == "SimpleStatementLine"
+    starts_line = (
+        statement.parent.children[0] is statement and statement.parent.kind == "SimpleStatementLine"
+    )
     return statement.preceded_by(code + (f"\n{statement.indent}" if starts_line else "; "))
 
 
@@ -64,7 +102,10 @@ def _out_of_place(statement: Node, failure: Failure, program: Program) -> Iterat
         target, value = statement["target"], statement["value"]
         operand = value.text if strength(value) >= ATOM - 1 else "(" + value.bare + ")"
         operator = statement["operator"].code.strip()[:-1]
-        yield name, [statement.becomes(target.text + " = " + target.text + f" {operator} " + operand)]
+        yield (
+            name,
+            [statement.becomes(target.text + " = " + target.text + f" {operator} " + operand)],
+        )
     for call in statement.walk("Call"):
         method, flag = method_name(call), keyword(call, "inplace")
         receiver = call["func"].get("value")
@@ -77,17 +118,24 @@ def _out_of_place(statement: Node, failure: Failure, program: Program) -> Iterat
                 yield name, [*rebind, call["func"]["attr"].becomes(method[:-1])]
             elif receiver.kind in PLACES and receiver.code not in ("torch", "F"):
                 yield name, [_before(statement, f"{receiver.code} = {receiver.code}.clone()")]
-    if failure.facts.get("calls", {}).get("overwritten" if "overwritten" in failure.sites else "raised", "").strip("_") in ("relu", "leaky_relu", "silu", "elu", "dropout", "hardtanh", "hardswish"):
+    if failure.facts.get("calls", {}).get(
+        "overwritten" if "overwritten" in failure.sites else "raised", ""
+    ).strip("_") in ("relu", "leaky_relu", "silu", "elu", "dropout", "hardtanh", "hardswish"):
         flags = [it for call in statement.tree.of("Call") if (it := keyword(call, "inplace"))]
         if edits := [it["value"].becomes("False") for it in flags if it["value"].code == "True"]:
             yield name, edits
 
 
-def _out_of_place_for_a_leaf(statement: Node, failure: Failure, program: Program) -> Iterator[Remedy]:
+def _out_of_place_for_a_leaf(
+    statement: Node, failure: Failure, program: Program
+) -> Iterator[Remedy]:
     # A manual update must stay in place, or the parameter would be left behind.
     if ".grad" in statement.code and statement.parent.kind == "SimpleStatementLine":
         step = "\t" if "\t" in statement.indent else "    "
-        yield "update with autograd off", [statement.preceded_by(f"with torch.no_grad():\n{statement.indent}{step}")]
+        yield (
+            "update with autograd off",
+            [statement.preceded_by(f"with torch.no_grad():\n{statement.indent}{step}")],
+        )
 
 
 def _operands(statement: Node) -> list[Node]:
@@ -96,7 +144,11 @@ def _operands(statement: Node) -> list[Node]:
         is_receiver = holder.kind == "Attribute" and holder.parent.get("func") is holder
         if holder.kind == "Arg":
             return holder["value"] is node
-        return (is_receiver and holder["value"] is node) or holder.kind in ("BinaryOperation", "AugAssign", "Element")
+        return (is_receiver and holder["value"] is node) or holder.kind in (
+            "BinaryOperation",
+            "AugAssign",
+            "Element",
+        )
 
     found = statement.walk(*PLACES, "Subscript")
     return [it for it in found if is_operand(it) and it.code not in ("self", "torch", "F", "nn")]

@@ -37,12 +37,18 @@ class Explanation:
 
 def _call(facts: dict[str, Any], role: str) -> str:
     name = facts.get("calls", {}).get(role, "")
-    return {"__setitem__": "item assignment", "__getitem__": "indexing", "": "this line"}.get(name, f"`{name}`")
+    return {"__setitem__": "item assignment", "__getitem__": "indexing", "": "this line"}.get(
+        name, f"`{name}`"
+    )
 
 
 def _in_place(node: str, facts: dict[str, Any]) -> Telling:
     yield "context", "hook", "this hook runs the code below inside a backward pass"
-    yield "context", "create_graph", "`create_graph=True` leaves autograd on inside that pass, so what runs there is recorded too"
+    yield (
+        "context",
+        "create_graph",
+        "`create_graph=True` leaves autograd on inside that pass, so what runs there is recorded too",
+    )
     what = "its result" if facts.get("saved_output") else "an input"
     shape = f" of shape {tuple(facts['shape'])}" if "shape" in facts else ""
     yield "saved", "forward", f"{_call(facts, 'forward')} saves {what}{shape} for {node}"
@@ -59,7 +65,11 @@ def _second_backward(node: str, facts: dict[str, Any]) -> Telling:
     yield "saved", "forward", f"{_call(facts, 'forward')} saves tensors for {node}"
     yield "kept", "kept", "this tensor outlives the step, and its history with it"
     yield "freed", "freed", "an earlier backward pass frees what was saved"
-    yield "carried", "carried", f"{_call(facts, 'carried')} ties that old history into the next graph"
+    yield (
+        "carried",
+        "carried",
+        f"{_call(facts, 'carried')} ties that old history into the next graph",
+    )
     yield "needed", "raised", f"this backward pass comes to {node} again"
 
 
@@ -71,7 +81,11 @@ def _unused(node: str, facts: dict[str, Any]) -> Telling:
 def _no_graph(node: str, facts: dict[str, Any]) -> Telling:
     how = "runs with autograd off" if facts.get("no_grad") else "does not pass gradients"
     yield "cut", "cut", f"{_call(facts, 'cut')} {how}, so the graph ends here"
-    yield "cut", "constant", f"the value starts from {_call(facts, 'constant')}, which has no history, and nothing that needs a gradient is mixed in"
+    yield (
+        "cut",
+        "constant",
+        f"the value starts from {_call(facts, 'constant')}, which has no history, and nothing that needs a gradient is mixed in",
+    )
     yield "needed", "raised", "backward is asked to start from that value"
 
 
@@ -93,7 +107,11 @@ def _inference(node: str, facts: dict[str, Any]) -> Telling:
 def _nan(node: str, facts: dict[str, Any]) -> Telling:
     odd = " and ".join(facts.get("odd_values", ()))
     given = f", from inputs that hold {odd}" if odd else ""
-    yield "forward", "forward", f"the derivative of {_call(facts, 'forward')} comes out as NaN{given}"
+    yield (
+        "forward",
+        "forward",
+        f"the derivative of {_call(facts, 'forward')} comes out as NaN{given}",
+    )
     yield "needed", "raised", f"anomaly mode stops this backward pass at {node}"
 
 
@@ -106,19 +124,31 @@ def _dtype(node: str, facts: dict[str, Any]) -> Telling:
 
 def _derivative(node: str, facts: dict[str, Any]) -> Telling:
     yield "forward", "forward", f"{_call(facts, 'forward')} runs a kernel that lacks the derivative"
-    yield "differentiated", "differentiated", "its backward is recorded here, to be differentiated in turn"
+    yield (
+        "differentiated",
+        "differentiated",
+        "its backward is recorded here, to be differentiated in turn",
+    )
     yield "needed", "raised", "the missing derivative is needed here"
 
 
 def _function(node: str, facts: dict[str, Any]) -> Telling:
     yield "applied", "forward", f"the custom Function {_call(facts, 'forward')} is applied here"
-    yield "defined", "backward_definition", "its backward must return one gradient, or None, for each input, in that input's shape"
+    yield (
+        "defined",
+        "backward_definition",
+        "its backward must return one gradient, or None, for each input, in that input's shape",
+    )
     yield "needed", "raised", f"{node} runs and fails"
 
 
 def _checkpoint(node: str, facts: dict[str, Any]) -> Telling:
     yield "checkpointed", "forward", "this function is run again during backward"
-    yield "diverged", "diverged", f"the second run first differs here, at {_call(facts, 'diverged')}"
+    yield (
+        "diverged",
+        "diverged",
+        f"the second run first differs here, at {_call(facts, 'diverged')}",
+    )
     yield "needed", "raised", "what is recomputed no longer matches what was saved"
 
 
@@ -151,7 +181,12 @@ KINDS: tuple[tuple[str, str, Callable[[str, dict[str, Any]], Telling], str], ...
      "Tensors of different dtypes meet."),
 )  # fmt: skip
 CUSTOM = ("custom_function", "", _function, "A custom Function's backward fails.")
-UNKNOWN = ("unknown", "", _unknown, "These lines are left when all that the failure can do without is gone.")
+UNKNOWN = (
+    "unknown",
+    "",
+    _unknown,
+    "These lines are left when all that the failure can do without is gone.",
+)
 
 
 def source_lines(program: Program) -> dict[Origin, str]:
@@ -161,11 +196,15 @@ def source_lines(program: Program) -> dict[Origin, str]:
 
 def explain(failure: Failure, original: Program, survivors: Iterable[Origin]) -> Explanation:
     known = (kind for kind in KINDS if re.search(kind[1], failure.message))
-    kind, _, tell, summary = next(known, CUSTOM if "backward_definition" in failure.sites else UNKNOWN)
+    kind, _, tell, summary = next(
+        known, CUSTOM if "backward_definition" in failure.sites else UNKNOWN
+    )
     lines = source_lines(original)
 
     def place(frame: Frame) -> Origin:
-        return next(iter(original.origins_at(frame.path, frame.line)), Origin(frame.path, frame.line))
+        return next(
+            iter(original.origins_at(frame.path, frame.line)), Origin(frame.path, frame.line)
+        )
 
     steps = []
     for role, site, text in tell(failure.node or "", failure.facts):
@@ -177,10 +216,22 @@ def explain(failure: Failure, original: Program, survivors: Iterable[Origin]) ->
         elif site == "raised" and failure.in_child:
             text += ", in a child process"
         inner = None if stack[0].is_users else stack[0]
-        inner_source = inner and linecache.getline(failure.libraries.get(inner.path, ""), inner.line)
+        inner_source = inner and linecache.getline(
+            failure.libraries.get(inner.path, ""), inner.line
+        )
         callers = tuple(f"{frame.function} ({place(frame)})" for frame in users[1:])
         origin, library = place(users[0]), inner and f"{inner.path}:{inner.line}"
-        steps.append(Step(role, str(origin), lines.get(origin, ""), text, callers, library, inner_source and inner_source.strip()))
+        steps.append(
+            Step(
+                role,
+                str(origin),
+                lines.get(origin, ""),
+                text,
+                callers,
+                library,
+                inner_source and inner_source.strip(),
+            )
+        )
     if kind == "unknown" or len(steps) < 2:
         named = {step.origin for step in steps}
         others = [it for it in survivors if str(it) not in named and it in lines]

@@ -23,7 +23,11 @@ def verdict_on(judge: Judge, result: Program, explanation: Explanation, may_run:
     failure = judge.observation.failure
     has_extension = "cpp_extension" in result.code or "ctypes" in result.code
     if "INTERNAL ASSERT FAILED" in failure.message or failure.is_crash:
-        what = f"it crashes with {failure.exception}" if failure.is_crash else "an internal assertion of PyTorch's fails"
+        what = (
+            f"it crashes with {failure.exception}"
+            if failure.is_crash
+            else "an internal assertion of PyTorch's fails"
+        )
         if has_extension:
             return Verdict("unknown", f"{what}, but the program's own native code takes part")
         if "torch." in result.code:

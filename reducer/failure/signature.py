@@ -12,7 +12,18 @@ from reducer.program.text import Origin
 
 Match = Literal["site", "node", "message"]
 # The sites that identify a bug. The probe finds others too, which only explain it.
-IDENTIFYING = ("raised", "forward", "overwritten", "freed", "carried", "view", "made", "diverged", "cut", "constant")
+IDENTIFYING = (
+    "raised",
+    "forward",
+    "overwritten",
+    "freed",
+    "carried",
+    "view",
+    "made",
+    "diverged",
+    "cut",
+    "constant",
+)
 
 
 def origins_of(stack: Stack, program: Program) -> list[Origin]:

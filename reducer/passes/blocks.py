@@ -60,7 +60,9 @@ def _body_once(loop: Node, *first: Text) -> Change:
     change = _unwrapped(loop, loop, *first)
     if any(inner is not loop for inner in loop.walk("For", "While")):
         return change
-    return [change[0]._replace(text=change[0].text.substituted(r"^( *)(break|continue)$", r"\1pass"))]
+    return [
+        change[0]._replace(text=change[0].text.substituted(r"^( *)(break|continue)$", r"\1pass"))
+    ]
 
 
 def run_loops_once(view: View) -> Iterator[Change]:
@@ -80,7 +82,9 @@ def run_loops_once(view: View) -> Iterator[Change]:
             for element in source.all("elements")[::-1][:4]:
                 yield _body_once(loop, target.text + " = " + element["value"].text)
         else:
-            yield _body_once(loop, target.text + " = " + loop.own("next(iter(") + source.text + "))")
+            yield _body_once(
+                loop, target.text + " = " + loop.own("next(iter(") + source.text + "))"
+            )
             yield _body_once(loop, target.text + " = " + source.text + "[-1]")
 
 

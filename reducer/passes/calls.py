@@ -1,7 +1,14 @@
 """Match the user's functions with their calls, and parameters with arguments."""
 
 from reducer.passes.base import View
-from reducer.program.syntax import assignment, is_callee, keyword, method_name, parameters, positional
+from reducer.program.syntax import (
+    assignment,
+    is_callee,
+    keyword,
+    method_name,
+    parameters,
+    positional,
+)
 from reducer.program.tree import Node
 
 ENTRY_METHODS = ("forward", "__call__")

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from reducer.passes.base import Change, View
 from reducer.passes.calls import ENTRY_METHODS, given_parameters
 from reducer.program.scopes import is_stored
-from reducer.program.syntax import assignment, fitted, is_callee, item_text, parameters, positional, strength
+from reducer.program.syntax import (
+    assignment,
+    fitted,
+    is_callee,
+    item_text,
+    parameters,
+    positional,
+    strength,
+)
 from reducer.program.text import INDENT, Edit, Text
 from reducer.program.tree import Node
 
@@ -60,7 +68,9 @@ def _dissolved(view: View, definition: Node, methods: dict[str, Node]) -> Change
         _as_function(method, names, inner, entry).indented(indent) for method in methods.values()
     ]
     if "__init__" not in methods:
-        parts.append(Text.new(f"{indent}def {names['__init__']}():\n{indent}{INDENT}return {entry}\n"))
+        parts.append(
+            Text.new(f"{indent}def {names['__init__']}():\n{indent}{INDENT}return {entry}\n")
+        )
     return [definition.becomes(Text.join(parts)), *outer]
 
 
@@ -96,7 +106,11 @@ def _absorbed(
     target, call = pair
     own = target["attr"].code
     taken = set(_members(holder, {it["name"].code: it for it in holder.body if it.get("params")}))
-    names = {member: view.scopes.unused_name(member, taken) for member in _members(definition, methods) if member != "forward"}
+    names = {
+        member: view.scopes.unused_name(member, taken)
+        for member in _members(definition, methods)
+        if member != "forward"
+    }
     names |= {"forward": own, "__init__": view.scopes.unused_name(f"build_{own}", taken)}
     inner, outer = [method["name"].becomes(names[name]) for name, method in methods.items()], []
     for node in view.tree.of("Attribute"):
@@ -107,11 +121,20 @@ def _absorbed(
         elif node["value"].get("attr") and node["value"]["attr"].code == own:
             outer.append(node.becomes(node["value"]["value"].text + f".{member}"))
     builder = methods.get("__init__")
-    inner += [it.becomes(it.indent + "pass\n") for it in (builder.body if builder else ()) if "super(" in it.code]
+    inner += [
+        it.becomes(it.indent + "pass\n")
+        for it in (builder.body if builder else ())
+        if "super(" in it.code
+    ]
     indent = holder.body[0].indent
     moved = Text.join(method.rewritten(inner).indented(indent) for method in methods.values())
     build = f"self.{names['__init__']}" + call.text[len(call["func"].code) :] if builder else "pass"
-    return [definition.removed(), target.parent.parent.becomes(build), holder.body[0].preceded_by(moved), *outer]
+    return [
+        definition.removed(),
+        target.parent.parent.becomes(build),
+        holder.body[0].preceded_by(moved),
+        *outer,
+    ]
 
 
 def _dataset_as_list(view: View, definition: Node, getter: Node) -> Iterator[Change]:

@@ -69,7 +69,8 @@ def keep_one_part(view: View) -> Iterator[Change]:
             for part in _parts(view, node):
                 is_pointless = node.parent.kind == "Expr" and not any(part.walk("Call"))
                 is_operand = node.kind in ("Call", "BinaryOperation") and not is_factory(node)
-                if not is_pointless and not (is_operand and is_constant(part)):
+                is_name = part.kind == "SimpleString" and "path" in node.code.lower()
+                if not is_pointless and not (is_operand and is_constant(part) and not is_name):
                     yield [replaced_by(node, part)]
         if statement.simple.kind == "AugAssign":
             operator = statement.simple["operator"]
@@ -119,7 +120,9 @@ def use_simple_operations(view: View) -> Iterator[Change]:
             given = arguments[0]["value"]
             if given.kind == "Name":
                 for code in (f"{given.code} * 1", f"{given.code} @ {given.code}.t()"):
-                    yield [call.becomes(fitted(call.own(code), OPERATOR_STRENGTH["Multiply"], call))]
+                    yield [
+                        call.becomes(fitted(call.own(code), OPERATOR_STRENGTH["Multiply"], call))
+                    ]
 
 
 def unwrap_containers(view: View) -> Iterator[Change]:
@@ -128,7 +131,9 @@ def unwrap_containers(view: View) -> Iterator[Change]:
         if not (pair := assignment(statement)) or pair[0].kind not in ("Name", "Attribute"):
             continue
         target, value = pair
-        reads = [it for it in view.tree.of(target.kind) if it.code == target.code and it is not target]
+        reads = [
+            it for it in view.tree.of(target.kind) if it.code == target.code and it is not target
+        ]
         picks = [pick for read in reads if (pick := _pick_from(read))]
         held = value.all("args")[0]["value"] if value.kind == "Call" and value.cst.args else value
         if not picks or len(picks) < len(reads):

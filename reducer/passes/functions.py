@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 
 from reducer.passes.base import Change, View
-from reducer.passes.calls import ENTRY_METHODS, argument_for, calls_of, class_of, given_parameters, name_of
+from reducer.passes.calls import (
+    ENTRY_METHODS,
+    argument_for,
+    calls_of,
+    class_of,
+    given_parameters,
+    name_of,
+)
 from reducer.program.scopes import COMPREHENSIONS, frame_of
 from reducer.program.syntax import fitted, is_callee, is_constant, parameters, replaced_by, strength
 from reducer.program.text import Edit, Text
@@ -107,7 +114,10 @@ def _inlined(view: View, function: Node, call: Node, taken: set[str]) -> Change:
         return [*change, host.removed()]
     text = result.rewritten(edits) if result else call.own("None")
     is_grouped = result is None or result.cst.lpar or result.kind == "Name"
-    return [*change, call.becomes(text if is_grouped or not result else fitted(text, strength(result), call))]
+    return [
+        *change,
+        call.becomes(text if is_grouped or not result else fitted(text, strength(result), call)),
+    ]
 
 
 def _split(function: Node) -> tuple[list[Node], Node | None]:

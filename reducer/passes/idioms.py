@@ -20,8 +20,23 @@ from reducer.program.tree import Node
 
 TORCH_FUNCTION = re.compile(r"(?:torch|F|(?:torch\.)?nn\.functional)\.[a-z]\w*")
 NO_METHOD = frozenset(
-    "linear cat stack embedding einsum conv1d conv2d conv3d manual_seed compile arange "
-    "linspace eye cross_entropy scaled_dot_product_attention".split()
+    [
+        "linear",
+        "cat",
+        "stack",
+        "embedding",
+        "einsum",
+        "conv1d",
+        "conv2d",
+        "conv3d",
+        "manual_seed",
+        "compile",
+        "arange",
+        "linspace",
+        "eye",
+        "cross_entropy",
+        "scaled_dot_product_attention",
+    ]
 )
 
 
@@ -89,7 +104,9 @@ def drop_keyword_names(view: View) -> Iterator[Change]:
         arguments = call.all("args")[len(positional(call)) :][:1]
         for argument in arguments if not is_factory(call) else ():
             if argument.get("keyword") and argument["value"].code not in ("True", "False"):
-                if not call["func"].code.endswith(("grad", "backward", "embedding", "DataLoader", "compile")):
+                if not call["func"].code.endswith(
+                    ("grad", "backward", "embedding", "DataLoader", "compile")
+                ):
                     yield [Edit(argument.start, argument["value"].end, argument["value"].text)]
 
 
@@ -107,7 +124,11 @@ def use_decorators(view: View) -> Iterator[Change]:
             yield [function.preceded_by(decorator), renamed, line.removed()]
 
 
-def drop_parentheses(view: View) -> Iterator[Change]:
+def drop_punctuation(view: View) -> Iterator[Change]:
+    for holder in view.tree.of("Call", "Parameters"):
+        for last in (holder.all("args") or holder.all("params"))[-1:]:
+            if last.code.endswith(",") and last.end >= holder.end - 1:
+                yield [last.becomes(item_text(last))]
     for opening in view.tree.of("LeftParen"):
         node = opening.parent
         is_free = node.parent.kind in ("Assign", "Return", "Arg", "Expr", "AugAssign", "Element")

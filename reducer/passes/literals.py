@@ -25,9 +25,21 @@ def _is_index(node: Node) -> bool:
 def _is_axis(node: Node) -> bool:
     """Whether a number names a dimension or counts repeats, where others give a size."""
     call = node.inside("Call")
-    moves = ("transpose", "permute", "squeeze", "flatten", "sum", "mean", "softmax", "size", "range")
+    moves = (
+        "transpose",
+        "permute",
+        "squeeze",
+        "flatten",
+        "sum",
+        "mean",
+        "softmax",
+        "size",
+        "range",
+    )
     is_named = node.parent.kind == "Arg" and node.parent.code.startswith("dim")
-    return is_named or (call is not None and method_name(call).removeprefix("un").removeprefix("log_") in moves)
+    return is_named or (
+        call is not None and method_name(call).removeprefix("un").removeprefix("log_") in moves
+    )
 
 
 def shrink_dimensions(view: View) -> Iterator[Change]:

@@ -116,7 +116,11 @@ class _Merger:
         if onward and onward != meaning and depth < 10:
             return self.resolve(onward, depth + 1)
         is_defined = path is not None and name in self.defined(path)
-        return (f"{module}.{name}", None) if f"{module}.{name}" in self.packages and not is_defined else meaning
+        return (
+            (f"{module}.{name}", None)
+            if f"{module}.{name}" in self.packages and not is_defined
+            else meaning
+        )
 
     def emit(self, path: str) -> Text:
         self.emitted.add(path)
@@ -153,7 +157,9 @@ class _Merger:
                     node = node.parent
                     module, member = self.resolve((module, node["attr"].code))
                 if member is not None:
-                    yield node.becomes(self.renamed.get((self.paths.get(module, ""), member), member))
+                    yield node.becomes(
+                        self.renamed.get((self.paths.get(module, ""), member), member)
+                    )
             elif scope.kind == "Module" and (path, name) in self.renamed:
                 yield node.becomes(self.renamed[path, name])
         for item in view.tree.of("NameItem"):

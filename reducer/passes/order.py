@@ -90,7 +90,7 @@ POLISH = (
     Pass(variables.inline_variables, batch="all"),
     Pass(idioms.use_decorators),
     Pass(idioms.drop_keyword_names),
-    Pass(idioms.drop_parentheses, batch="all"),
+    Pass(idioms.drop_punctuation, batch="all"),
     Pass(imports.spell_out_imports),
     Pass(imports.abbreviate_functional),
     Pass(variables.drop_name_suffixes, batch="all"),

@@ -74,7 +74,9 @@ def shrink_recorded_values(view: View) -> Iterator[Change]:
             yield [node.becomes(_source(data[0]))]
 
 
-def _cut_everywhere(view: View, literals: list[tuple[Node, Any]], parts: dict[int, slice]) -> Change:
+def _cut_everywhere(
+    view: View, literals: list[tuple[Node, Any]], parts: dict[int, slice]
+) -> Change:
     lengths = {str(size): str(part.stop - part.start) for size, part in parts.items()}
     numbers = [it for it in view.tree.of("Integer") if it.code in lengths]
     return [node.becomes(_source(_cut(data, parts))) for node, data in literals] + [

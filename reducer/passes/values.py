@@ -8,7 +8,17 @@ from reducer.passes.calls import calls_of, passed
 from reducer.passes.tensors import Tensor
 from reducer.program.program import Program
 from reducer.program.scopes import COMPREHENSIONS
-from reducer.program.syntax import ATOM, fitted, is_callee, is_constant, is_factory, is_value, method_name, parameters, positional
+from reducer.program.syntax import (
+    ATOM,
+    fitted,
+    is_callee,
+    is_constant,
+    is_factory,
+    is_value,
+    method_name,
+    parameters,
+    positional,
+)
 from reducer.program.text import Edit, Text
 from reducer.program.tree import Node
 
@@ -34,7 +44,9 @@ def _watched(view: View) -> list[Node]:
             return False
         if node.inside("FormattedString", "Decorator") or node.code == "super()":
             return False
-        if node.parent.kind == "Expr" or (node.parent.kind == "Attribute" and view.is_imported(node)):
+        if node.parent.kind == "Expr" or (
+            node.parent.kind == "Attribute" and view.is_imported(node)
+        ):
             return False
         return not (is_factory(node) and all(is_constant(it["value"]) for it in node.all("args")))
 
@@ -120,7 +132,9 @@ def pass_values_in(view: View) -> Iterator[Change]:
         code = source_of(value_of(view, node), "ones", non_leaf=False)
         if code and code.startswith("torch.") and all(passed(function, it) for it in calls):
             name = view.scopes.unused_name("x", set(view.scopes.names))
-            firsts = (passed(function, call)[0].preceded_by(Text.new(f"{code}, ")) for call in calls)
+            firsts = (
+                passed(function, call)[0].preceded_by(Text.new(f"{code}, ")) for call in calls
+            )
             yield [node.becomes(name), first.preceded_by(f"{name}, "), *firsts]
 
 

@@ -97,7 +97,10 @@ class Blame:
         for use, _ in sorted(saved, key=lambda pair: likeness(*pair), reverse=True):
             for event in self.since(forward):
                 for written, version in event.writes:
-                    if written.value.counter is use.value.counter and version > written.meta.version:
+                    if (
+                        written.value.counter is use.value.counter
+                        and version > written.meta.version
+                    ):
                         self.give("overwritten", event)
                         self.facts["shape"] = use.meta.shape
                         self.facts["saved_output"] = use not in forward.uses or bool(forward.writes)

@@ -13,8 +13,6 @@ import sys
 import warnings
 from typing import Any, Callable, ContextManager, NamedTuple
 
-import torch
-
 from . import frames
 
 ATTRIBUTE = "_reduce_node"

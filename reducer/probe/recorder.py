@@ -30,10 +30,41 @@ ATTRIBUTE = "_reduce_event"
 PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
 # These only read, and return no tensor. They are recorded only when they raise.
 QUERIES = frozenset(
-    "size dim ndim shape numel item tolist dtype device requires_grad grad_fn is_leaf is_cuda "
-    "is_sparse layout is_complex is_floating_point is_contiguous stride is_nested is_meta "
-    "data_ptr element_size _version __len__ __bool__ __int__ __float__ __index__ __hash__ "
-    "__repr__ __format__ _set_grad_enabled".split()
+    [
+        "size",
+        "dim",
+        "ndim",
+        "shape",
+        "numel",
+        "item",
+        "tolist",
+        "dtype",
+        "device",
+        "requires_grad",
+        "grad_fn",
+        "is_leaf",
+        "is_cuda",
+        "is_sparse",
+        "layout",
+        "is_complex",
+        "is_floating_point",
+        "is_contiguous",
+        "stride",
+        "is_nested",
+        "is_meta",
+        "data_ptr",
+        "element_size",
+        "_version",
+        "__len__",
+        "__bool__",
+        "__int__",
+        "__float__",
+        "__index__",
+        "__hash__",
+        "__repr__",
+        "__format__",
+        "_set_grad_enabled",
+    ]
 )
 HOOKS = ("register_hook", "register_post_accumulate_grad_hook")
 MUTATORS = ("__setitem__", "retain_grad", *HOOKS)

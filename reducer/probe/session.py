@@ -36,6 +36,8 @@ def start(description: dict[str, Any], is_main: bool) -> None:
     if job["dump_stack"]:
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGUSR2, all_threads=True)
+    if job["stir_heap"]:
+        _stir_heap(job["stir_heap"])
     if job["seed"] is not None:
         _seed(job["seed"])
     imports.when_imported("torch.utils.cpp_extension", lambda it: extensions.build_once(it, job))
@@ -98,6 +100,18 @@ def _seed(seed: int) -> None:
     imports.when_imported("random", lambda module: module.seed(seed))
     imports.when_imported("numpy.random", lambda module: module.seed(seed))
     imports.when_imported("torch", seed_torch)
+
+
+def _stir_heap(seed: int) -> None:
+    """Forks share one heap layout, on which a crash may depend. This gives each its own."""
+    import ctypes
+    import random
+
+    chance, libc = random.Random(seed), ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    blocks = [libc.malloc(int(2 ** chance.uniform(4, 13))) for _ in range(20_000)]
+    for block in chance.sample(blocks, chance.randrange(2000)):
+        libc.free(ctypes.c_void_p(block))
 
 
 def _instrument(torch: Any) -> None:

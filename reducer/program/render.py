@@ -19,7 +19,7 @@ INERT = re.compile(
     rf"|\w+=(?!=)|{STRING}"
 )
 OPERATION = re.compile(r"\w\(|[\w\])]\[|[-+*/@%<>=]")
-BUNDLE = '''\
+BUNDLE = """\
 # The failure needs several files or a launcher. This unpacks them into a new folder and runs them.
 import os
 import sys
@@ -42,7 +42,7 @@ for name in {data}:
         os.symlink(os.path.abspath(name), link)
 os.chdir(folder)
 os.execv(sys.executable, [sys.executable, *{argv!r}])
-'''
+"""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ def _origins_by_line(lines: list[Text], sites: Collection[Origin]) -> list[list[
     for line, found in zip(lines, chosen, strict=True):
         found += [origin for origin in line.distinct_origins() if origin in unnamed]
         unnamed.difference_update(found)
-    most_telling = (sorted(found, key=lambda it: it not in sites)[:MOST_ORIGINS] for found in chosen)
+    most_telling = (
+        sorted(found, key=lambda it: it not in sites)[:MOST_ORIGINS] for found in chosen
+    )
     return [sorted(found, key=lambda it: it[:2]) for found in most_telling]
 
 
@@ -101,7 +103,9 @@ def annotate(text: Text, sites: Collection[Origin]) -> tuple[Text, list[Origin]]
     named: list[Origin] = []
     previous, in_definition, continued = "", False, False
     lines = text.lines()
-    for line, end, found in zip(lines, text.line_starts[1:], _origins_by_line(lines, sites), strict=True):
+    for line, end, found in zip(
+        lines, text.line_starts[1:], _origins_by_line(lines, sites), strict=True
+    ):
         if not continued and previous.strip() and line.string.strip():
             gap = _gap(previous, line.string)
             parts.append("\n" * (2 if in_definition and line.string[0].isalpha() else gap))

@@ -16,9 +16,23 @@ from libcst._nodes.internal import CodegenState
 from reducer.program.text import EMPTY, Edit, Origin, Text
 
 LAYOUT = frozenset(
-    "SimpleWhitespace ParenthesizedWhitespace TrailingWhitespace Newline Comment EmptyLine Dot "
-    "Comma Colon Semicolon AssignEqual LeftSquareBracket RightSquareBracket LeftCurlyBrace "
-    "RightCurlyBrace".split()
+    [
+        "SimpleWhitespace",
+        "ParenthesizedWhitespace",
+        "TrailingWhitespace",
+        "Newline",
+        "Comment",
+        "EmptyLine",
+        "Dot",
+        "Comma",
+        "Colon",
+        "Semicolon",
+        "AssignEqual",
+        "LeftSquareBracket",
+        "RightSquareBracket",
+        "LeftCurlyBrace",
+        "RightCurlyBrace",
+    ]
 )
 BLOCKS = ("Module", "IndentedBlock", "SimpleStatementSuite")
 # Recorded tensor values would swamp the parser, so it is shown a string of the same length.

@@ -34,7 +34,9 @@ def graph(nodes: list[dict[str, Any]], origins: list[str]) -> str:
         if node["skipped"]:
             parts.append(_text(middle + 8, top - 4, f"{node['skipped']} more nodes", style="faint"))
         style = "failing" if is_failing else ""
-        parts.append(f'<rect class="{style}" x="4" y="{top}" width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="6"/>')
+        parts.append(
+            f'<rect class="{style}" x="4" y="{top}" width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="6"/>'
+        )
         parts.append(_text(middle, top + 17, node["name"][-40:] + " fails" * is_failing, "middle"))
         parts.append(_text(middle, top + 32, origin[-44:], "middle", "faint"))
         if node["others"]:

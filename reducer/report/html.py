@@ -50,9 +50,13 @@ class _Page:
             lines = [f"<b>{step.role}</b> at {link} <code>{self.text(step.source, True)}</code>"]
             lines += [self.sentence(step.text)] if step.text else []
             if step.library:
-                lines.append(f"inside {self.text(step.library)} <code>{self.text(step.library_source or '')}</code>")
+                lines.append(
+                    f"inside {self.text(step.library)} <code>{self.text(step.library_source or '')}</code>"
+                )
             if step.calls:
-                lines.append(f'<span class="faint">called from {self.text(", ".join(step.calls))}</span>')
+                lines.append(
+                    f'<span class="faint">called from {self.text(", ".join(step.calls))}</span>'
+                )
             items.append(f"<li>{'<br>'.join(lines)}</li>")
         return f"<ol>{''.join(items)}</ol>"
 
@@ -64,8 +68,14 @@ class _Page:
                     continue
                 if origin.path != file:
                     rows.append(f'<span class="file">{self.text(file := origin.path)}</span>')
-                mark = f' class="kept" id="{self.anchors[str(origin)]}"' if str(origin) in self.marked else ""
-                rows.append(f'<span data-line="{origin.line}"{mark}>{self.text(line.string.rstrip(), True)}</span>')
+                mark = (
+                    f' class="kept" id="{self.anchors[str(origin)]}"'
+                    if str(origin) in self.marked
+                    else ""
+                )
+                rows.append(
+                    f'<span data-line="{origin.line}"{mark}>{self.text(line.string.rstrip(), True)}</span>'
+                )
         return f'<pre id="original">{"".join(rows)}</pre>'
 
     def fix(self) -> str:
@@ -73,8 +83,15 @@ class _Page:
         if fix is None:
             return ""
         styles = {"+": "good", "-": "bad"}
-        rows = (f'<span class="{styles.get(it[:1], "")}">{self.text(it, True)}</span>' for it in fix.diff.splitlines())
-        later = f"<p>A separate failure comes later: {self.text(fix.later_failure)}</p>" if fix.later_failure else ""
+        rows = (
+            f'<span class="{styles.get(it[:1], "")}">{self.text(it, True)}</span>'
+            for it in fix.diff.splitlines()
+        )
+        later = (
+            f"<p>A separate failure comes later: {self.text(fix.later_failure)}</p>"
+            if fix.later_failure
+            else ""
+        )
         return f"<h2>A fix that was run: {fix.remedy}</h2><pre>{''.join(rows)}</pre><p>{self.text(fix.checked)}</p>{later}"
 
     def graph(self) -> str:
@@ -83,11 +100,16 @@ class _Page:
         if not nodes:
             return '<p class="faint">No backward node was seen running when the program failed.</p>'
         places = (origins_of(stack_from(node["stack"]), details.original) for node in nodes)
-        return drawing.graph(nodes, [anonymous(str(it[0]), self.folder) if it else "" for it in places])
+        return drawing.graph(
+            nodes, [anonymous(str(it[0]), self.folder) if it else "" for it in places]
+        )
 
     def body(self) -> str:
         result = self.result
-        notes = "".join(f'<p class="bad">{self.text(it)}</p>' for it in [*wording.warnings(result), *result.notices])
+        notes = "".join(
+            f'<p class="bad">{self.text(it)}</p>'
+            for it in [*wording.warnings(result), *result.notices]
+        )
         return (
             f'<p class="faint">Reduced {wording.size(result)}. {wording.reproduction(result)}</p>{notes}'
             f"<h2>{escape(result.summary)}</h2>{self.steps()}<p>{self.text(wording.verdict(result))}</p>"

@@ -82,7 +82,9 @@ def report(result: Result, folder: Path) -> str:
             prose(plain(result.fix.checked)),
         ]
         if result.fix.later_failure:
-            sections.append(f"A separate failure comes later: {inline(plain(result.fix.later_failure))}")
+            sections.append(
+                f"A separate failure comes later: {inline(plain(result.fix.later_failure))}"
+            )
     versions = plain(result.environment or f"PyTorch version: {result.torch_version}")
     sections += ["### Versions", fenced(clipped(versions, VERSIONS_ROOM))]
     return "\n\n".join(filter(None, sections))[: GITHUB_LIMIT - 1] + "\n"

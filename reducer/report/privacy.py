@@ -28,7 +28,9 @@ def anonymous(text: str, folder: Path, is_code: bool = False) -> str:
     text = HOME.sub("~", text)
     with contextlib.suppress(KeyError, OSError):
         user = re.escape(getpass.getuser())
-        text = re.sub(rf"(?<=[/\\]){user}(?=[/\\\"'\s]|$)|\b{user}(?=@)|(?<=-of-){user}\b", "USER", text)
+        text = re.sub(
+            rf"(?<=[/\\]){user}(?=[/\\\"'\s]|$)|\b{user}(?=@)|(?<=-of-){user}\b", "USER", text
+        )
         if not is_code and len(user) > 4:  # Shorter names, such as `root`, are ordinary words too.
             text = re.sub(rf"\b{user}\b", "USER", text)
     return text

@@ -28,7 +28,9 @@ DIFF_STYLES = {"+": "green", "-": "red"}
 class Terminal(Progress):
     def __init__(self, quiet: bool, verbose: bool) -> None:
         super().__init__()
-        self.console = Console(stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self.console = Console(
+            stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
+        )
         self.verbose = verbose
         self.began = time.monotonic()
         self.stage_name = self.pass_name = ""
@@ -70,7 +72,10 @@ class Terminal(Progress):
         elapsed, executions = time.monotonic() - self.began, self.executions()
         parts = [f"{self.stage_name}: {self.pass_name}" if self.pass_name else self.stage_name]
         if self.tokens is not None:
-            parts += [f"{self.tokens:,} tokens", f"{executions:,} executions ({executions / elapsed:.1f}/s)"]
+            parts += [
+                f"{self.tokens:,} tokens",
+                f"{executions:,} executions ({executions / elapsed:.1f}/s)",
+            ]
         return ", ".join([*parts, f"{elapsed:.0f} s"])
 
     def render(self) -> RenderableType:
@@ -89,7 +94,9 @@ class Terminal(Progress):
         self.tokens = tokens
         if self.live is not None:
             lines = [printable(line[:200]) for line in code.split("\n", SHOWN_LINES)[:SHOWN_LINES]]
-            self.program = Syntax("\n".join(lines).rstrip(), "python", theme="ansi_dark", padding=(0, 2))
+            self.program = Syntax(
+                "\n".join(lines).rstrip(), "python", theme="ansi_dark", padding=(0, 2)
+            )
         if self.verbose:
             self.say(self.status(), "dim")
 
@@ -112,7 +119,7 @@ class Terminal(Progress):
         for step in result.explanation:
             self.say(f"  {step.role:<12} {step.origin}  {step.source}", "cyan")
             details = [step.text, step.library and f"inside {step.library}  {step.library_source}"]
-            details.append(step.calls and "called from " + ", ".join(step.calls[:3]) or None)
+            details.append((step.calls and "called from " + ", ".join(step.calls[:3])) or None)
             for detail in filter(None, details):
                 self.say(f"  {'':<12} {detail}", "" if detail is step.text else "dim")
         self.say(wording.verdict(result))
@@ -134,4 +141,6 @@ class Terminal(Progress):
             self.say(line.expandtabs(), DIFF_STYLES.get(line[0], ""))
         self.say(result.fix.checked)
         if result.fix.later_failure:
-            self.say(f"A separate failure comes later, at {result.fix.later_failure[:300]}", "yellow")
+            self.say(
+                f"A separate failure comes later, at {result.fix.later_failure[:300]}", "yellow"
+            )

@@ -42,7 +42,10 @@ def reproduction(result: Result) -> str:
 def warnings(result: Result) -> list[str]:
     lines = ", ".join(map(str, secret_lines(result.source)))
     found = [f"Line {lines} of the program holds what looks like a secret."] if lines else []
-    quoted = [step.source for step in result.explanation] + [result.message, result.fix.diff if result.fix else ""]
+    quoted = [step.source for step in result.explanation] + [
+        result.message,
+        result.fix.diff if result.fix else "",
+    ]
     if secret_lines("\n".join(quoted)):
         found.append("The message or a quoted line holds what looks like a secret.")
     return found

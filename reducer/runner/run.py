@@ -29,6 +29,7 @@ class Run:
     values: bool = False
     eager: bool = False  # torch.compile and TorchScript do nothing
     dump_stack: bool = False  # on a crash or a timeout
+    stir_heap: int = 0  # a seed for a different heap layout
     wake_at: int | None = None  # record only the steps before this backward pass; see probe.doze
     stop_at: int | None = None  # report instead of making this recorded call
     stop_after: float | None = None  # report and end after this many seconds

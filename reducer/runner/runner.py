@@ -240,7 +240,10 @@ class Runner:
         most_disk = int(0.9 * shutil.disk_usage(folder).free)
         flags = ("level", "seed", "timeout", "coverage", "trace", "values", "eager", "dump_stack")
         return {
-            **{name: getattr(run, name) for name in (*flags, "wake_at", "stop_at", "stop_after")},
+            **{
+                name: getattr(run, name)
+                for name in (*flags, "stir_heap", "wake_at", "stop_at", "stop_after")
+            },
             "argv": run.program.argv,
             "folder": str(folder),
             "root": str(root),

@@ -156,7 +156,15 @@ def _key(chosen: Pass, view: View, change: Change) -> Hashable:
         line = code[code.rfind("\n", 0, start) + 1 : code.find("\n", start)]
         column = start - code.rfind("\n", 0, start)
         origin = view.text[start : start + 40].origin
-        parts.append((line.strip(), column - len(line) + len(line.lstrip()), end - start, text.string, origin))
+        parts.append(
+            (
+                line.strip(),
+                column - len(line) + len(line.lstrip()),
+                end - start,
+                text.string,
+                origin,
+            )
+        )
     return hash((chosen.name, view.path, len(change), *parts))
 
 

@@ -62,7 +62,9 @@ class _Flattening:
         flat = self.base.with_only({FILE: flatten(self.trace, plan, self.sources)}, (FILE,))
         return replace(flat, data=())
 
-    def take_first(self, offered: Iterator[Plan], must_shrink: bool) -> tuple[Plan | None, list[Plan]]:
+    def take_first(
+        self, offered: Iterator[Plan], must_shrink: bool
+    ) -> tuple[Plan | None, list[Plan]]:
         """The plan that was taken, and those that failed before it."""
         tried: list[Plan] = []
         size, seen = self.descent.size, set[str]()
@@ -72,7 +74,11 @@ class _Flattening:
                 self.descent.judge.check_time()
                 tried.append(plan)
                 program = self.program(plan)
-                if program is None or program.key in seen or (must_shrink and size_of(program) >= size):
+                if (
+                    program is None
+                    or program.key in seen
+                    or (must_shrink and size_of(program) >= size)
+                ):
                     yield None
                 else:
                     seen.add(program.key)

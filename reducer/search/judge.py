@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from reducer.failure.message import masked
 from reducer.failure.outcome import Failure, Outcome
 from reducer.failure.signature import Signature
 from reducer.program import validity
@@ -21,6 +22,7 @@ from reducer.search.observe import Observation
 from reducer.search.repeats import keeps_the_rate
 
 SLOWDOWN, GRACE_SECONDS = 4, 4.0  # the grace covers an import that the server has not made
+HEAPS = 8
 LOOKAHEAD = 4  # candidates per job that may finish behind a slow one
 
 
@@ -43,6 +45,10 @@ def _defects(code: str, late_modules: frozenset[str]) -> frozenset[str] | None:
     return frozenset(validity.unbound_names(code) | validity.unimported_modules(code, late_modules))
 
 
+def _ending(outcome: Outcome) -> str:
+    return masked(str(outcome.failure)) if outcome.failure else outcome.describe()
+
+
 class Judge:
     def __init__(
         self,
@@ -62,8 +68,12 @@ class Judge:
         self.checks_bare = False  # set once an instrumented run has misled
         self.trusts_forks = False  # for a crash, while the caller checks the outcome cold
         self.asked = 0  # unlike `runner.executions`, this does not depend on timing
-        self.late_modules = frozenset(observation.modules) - runner.implied_modules
+        implied = runner.implied_modules
+        submodules = (it for it in observation.modules if it.partition(".")[0] in implied)
+        self.late_modules = frozenset(submodules) - implied
         self._unseen_sites = signature.missing_sites(original)
+        self._heaps_missed = HEAPS // 4
+        self._usual_endings: set[str] = set()
         self._cache: dict[str, tuple[Failure | None, float]] = {}
         self._settled: dict[str, bool] = {}
 
@@ -71,7 +81,8 @@ class Judge:
         observation, hang = self.observation, self.signature.wanted.hang
         # A compiler's cache makes an unchanged function fast and an edited one slow again.
         seconds = observation.seconds if "compile" in program.code else self.seconds
-        limit = GRACE_SECONDS + SLOWDOWN * seconds
+        # A race often ends in a deadlock, and by then everything has been imported.
+        limit = (GRACE_SECONDS if self.rate is None or cold else 0.5) + SLOWDOWN * seconds
         if cold or self.runner.cannot_fork:
             limit += SLOWDOWN * min(observation.cold_seconds, 30)
         level = "bare" if cold else self.signature.level
@@ -109,7 +120,8 @@ class Judge:
                     trial = window.popleft()
                     self.asked += 1
                     if self._shows(trial.program) and self._settles(trial.program):
-                        self.seconds = self._cache[trial.program.key][1]
+                        if self.rate is None:
+                            self.seconds = self._cache[trial.program.key][1]
                         return trial.index, trial.program
                     continue
                 is_promising = any(not it.ticket and self._shows(it.program) for it in window)
@@ -136,7 +148,9 @@ class Judge:
     def outcomes(self, runs: Iterable[Run], runner: Runner | None = None) -> Iterator[Outcome]:
         """In order, a core's worth at a time, so that a reader may stop early."""
         runner, waiting = runner or self.runner, iter(runs)
-        while batch := [runner.submit(it) for it in itertools.islice(waiting, runner.settings.jobs)]:
+        while batch := [
+            runner.submit(it) for it in itertools.islice(waiting, runner.settings.jobs)
+        ]:
             try:
                 for ticket in batch:
                     while not ticket.future.done():
@@ -147,8 +161,31 @@ class Judge:
                     ticket.cancel()
 
     def count_failures(self, program: Program, runs: int) -> int:
-        outcomes = self.outcomes([self.run_of(program)] * runs)
-        return sum(self.signature.matches(it.failure, program) for it in outcomes)
+        outcomes = list(self.outcomes([self.run_of(program)] * runs))
+        shown = [it for it in outcomes if self.signature.matches(it.failure, program)]
+        self._usual_endings |= {_ending(it) for it in outcomes}
+        self.seconds = max((it.seconds for it in shown), default=self.seconds)
+        return len(shown)
+
+    def _keeps_the_rate(self, program: Program, rate: float) -> bool:
+        def results() -> Iterator[bool]:
+            previous = None
+            for outcome in self.outcomes(itertools.repeat(self.run_of(program))):
+                is_shown, ending = (
+                    self.signature.matches(outcome.failure, program),
+                    _ending(outcome),
+                )
+                # An ending that the race has never had, twice running, is the edit's doing.
+                if not is_shown and ending == previous and ending not in self._usual_endings:
+                    return
+                previous = ending
+                yield is_shown
+
+        return keeps_the_rate(results(), rate)
+
+    def accept_fragile_crashes(self) -> None:
+        self._heaps_missed = HEAPS
+        self.forget()
 
     def forget(self) -> None:
         self._settled.clear()
@@ -158,8 +195,10 @@ class Judge:
         wait([ticket.future for ticket in tickets], 0.25, FIRST_COMPLETED)
 
     def _start(self, index: int, program: Program) -> _Trial:
-        is_known = program.key in self._cache
-        return _Trial(index, program, None if is_known else self.runner.submit(self.run_of(program)))
+        is_known = program.key in self._cache or self.rate is not None
+        return _Trial(
+            index, program, None if is_known else self.runner.submit(self.run_of(program))
+        )
 
     def _collect(self, window: deque[_Trial]) -> list[Ticket]:
         """Cache what has finished, and return what has not."""
@@ -167,14 +206,17 @@ class Judge:
             if trial.ticket is not None and trial.ticket.future.done():
                 outcome, trial.ticket = trial.ticket.future.result(), None
                 is_near = self.signature.has_message_of(outcome.failure)
-                self._cache[trial.program.key] = (outcome.failure if is_near else None, outcome.seconds)
+                self._cache[trial.program.key] = (
+                    outcome.failure if is_near else None,
+                    outcome.seconds,
+                )
                 if is_near:
                     self.runner.learn(outcome.modules)
         return [trial.ticket for trial in window if trial.ticket is not None]
 
     def _shows(self, program: Program) -> bool:
-        if self.rate is not None and self.rate < 0.75:
-            return True  # One miss says little; the sequential test decides.
+        if self.rate is not None:
+            return True  # One run says little; the sequential test decides.
         return self.signature.matches(self._cache[program.key][0], program)
 
     def _settles(self, program: Program) -> bool:
@@ -183,23 +225,35 @@ class Judge:
         return self._settled[program.key]
 
     def _passes_further_checks(self, program: Program) -> bool:
-        signature, run = self.signature, self.run_of(program)
-        if self.rate is not None:
-            later = (it.failure for it in self.outcomes(itertools.repeat(run)))
-            failures = itertools.chain([self._cache[program.key][0]], later)
-            if not keeps_the_rate((signature.matches(it, program) for it in failures), self.rate):
-                return False
+        run = self.run_of(program)
+        if self.rate is not None and not self._keeps_the_rate(program, self.rate):
+            return False
         if self.passing is not None:
             there = replace(self.run_of(program, cold=True), cold=False)
             if not next(self.outcomes([there], self.passing)).passed:
                 return False
         is_crash = self.observation.failure.is_crash
+        if is_crash and self.rate is None and not self._crashes_on_other_heaps(run):
+            return False
         needs_plain_run = self.checks_bare or (is_crash and not self.trusts_forks)
         return not needs_plain_run or self.holds_as_written(program)
+
+    def _crashes_on_other_heaps(self, run: Run) -> bool:
+        """At least as often as the last program that was kept."""
+        misses = 0
+        for outcome in self.outcomes(replace(run, stir_heap=1 + it) for it in range(HEAPS)):
+            misses += not self.signature.has_message_of(outcome.failure)
+            if misses > self._heaps_missed:
+                return False
+        self._heaps_missed = misses
+        return True
 
     def holds_as_written(self, program: Program) -> bool:
         # What a damaged heap does depends on all that the process did before.
         is_crash = self.observation.failure.is_crash
         plain = replace(self.run_of(self.rendered(program).program, cold=is_crash), level="bare")
-        shown = (self.signature.has_message_of(it.failure) for it in self.outcomes([plain] * (1 + is_crash)))
+        shown = (
+            self.signature.has_message_of(it.failure)
+            for it in self.outcomes([plain] * (1 + is_crash))
+        )
         return all(shown) if self.rate is None else any(shown)

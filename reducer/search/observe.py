@@ -53,9 +53,13 @@ class Observation:
 
 def likely_modules(program: Program, runner: Runner) -> list[str]:
     """A guess at what the program will import, so that loading starts before it has run."""
-    names = ["torch", *(first or second for first, second in IMPORT.findall(program.code))]
+    names = [first or second for first, second in IMPORT.findall(program.code)]
     if program.argv[0] == "-m":
         names.append(program.argv[1].partition(".")[0])
+    is_plain_python = all(name.partition(".")[0] in sys.stdlib_module_names for name in names)
+    if is_plain_python and "torch" not in program.code:
+        return ["json"]
+    names.insert(0, "torch")
     own = {path.rpartition("/")[2].removesuffix(".py") for path in runner.workspace.visible()}
     own |= {path.removesuffix(".py") for path in program.sources}
     trusted = {"torch", "numpy", "pytest", "transformers", *sys.stdlib_module_names} - own
@@ -167,7 +171,7 @@ class Observer:
                     self.ui.notice(f"the failure is flaky: it showed on run {candidate - seed + 1}")
                     return candidate
             tried += len(seeds)
-        raise NoFailure(_what_happened(bare, self.wanted, tried))
+        raise _no_failure(bare, self.wanted, tried)
 
     def insist(self, bare: Outcome, seed: int, first: Outcome) -> Outcome:
         """A fork has shown the failure; only a plain run may confirm it."""
@@ -176,7 +180,7 @@ class Observer:
                 return bare
             self.is_racy = True
             bare = self.runner.run(self.bare(seed))
-        raise NoFailure(_what_happened(first, self.wanted, 2 * TRIES_IN_A_RACE))
+        raise _no_failure(first, self.wanted, 2 * TRIES_IN_A_RACE)
 
     def step_down(self, run: Run, bare: Outcome) -> tuple[Run, Outcome]:
         """Find out what changed the failure: chance, the fork or the instruments."""
@@ -184,7 +188,9 @@ class Observer:
         again, warm = self.all_of(self.bare(run.seed or 0), forked)
         self.is_racy = self.is_racy or not _agree(again, bare)
         if not _agree(warm, bare) and not self.shows(forked, bare, skip=1):
-            self.runner.cannot_fork = self.runner.cannot_fork or "a fork does not fail as a cold run does"
+            self.runner.cannot_fork = (
+                self.runner.cannot_fork or "a fork does not fail as a cold run does"
+            )
         for level, coverage in LIGHTER:
             lighter = replace(run, level=level, coverage=coverage, trace=level == "calls")
             was_tried = level == "calls" and not self.runner.cannot_fork
@@ -232,7 +238,9 @@ def _raise_setup_problem(outcome: Outcome) -> None:
             f"the program {what} {target}, which was refused, and then {outcome.describe()}\n"
             f"To let it and every mutated copy of it do that, pass {advice}"
         )
-    missing = re.search(r"No module named '?([\w.]+)", failure.message if failure else outcome.stderr)
+    missing = re.search(
+        r"No module named '?([\w.]+)", failure.message if failure else outcome.stderr
+    )
     if missing and not outcome.passed:
         raise Missing(
             f"the program needs the module {missing[1]}, which this Python does not have; "
@@ -242,7 +250,7 @@ def _raise_setup_problem(outcome: Outcome) -> None:
         raise InputError(f"syntax error on the target interpreter: {failure.message}")
 
 
-def _what_happened(outcome: Outcome, wanted: Wanted, runs: int) -> str:
+def _no_failure(outcome: Outcome, wanted: Wanted, runs: int) -> NoFailure:
     asked = "fail"
     if wanted.hang is not None:
         asked = f"hang for {wanted.hang:g} s"
@@ -253,4 +261,5 @@ def _what_happened(outcome: Outcome, wanted: Wanted, runs: int) -> str:
         text += "\nIf it has to write outside its folder, name the place with --allow-write"
     shown = outcome.failure.traceback if outcome.failure else ""
     tail = (shown or outcome.stderr or outcome.stdout).strip().splitlines()[-12:]
-    return "\n".join([text, *(f"  {line[:300]}" for line in tail)])
+    ending = "passed" if outcome.passed else "differs" if outcome.ended == "exit" else "other"
+    return NoFailure("\n".join([text, *(f"  {line[:300]}" for line in tail)]), ending)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 HIGHEST_RATE, LOWEST_RATE = 0.9, 0.1
 # Keeping a worse program does harm that lasts; missing a better one costs one step.
-ODDS_TO_KEEP, ODDS_TO_DROP = 20, 4
+ODDS_TO_KEEP, ODDS_TO_DROP = 12, 4
 MOST_RUNS = 40
 
 

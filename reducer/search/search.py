@@ -22,6 +22,7 @@ from reducer.search.stability import Verified
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
 SAVE_SECONDS, SAVE_SHRINKAGE = 2.0, 0.5  # a save costs an execution
 RATE_RUNS = 12
+UNRELIABLE_TRIES = 3  # programs that fail only sometimes, before the first of them is taken
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Search:
             if recorded is None and (not observation.failure.is_exception or not observation.hits):
                 recorded = flattening.record(descent, observation.progress)
             is_flat = flattening.try_flat(descent, recorded, self.choices.keep)
+            if not is_flat and observation.failure.is_crash:
+                self.judge.accept_fragile_crashes()
+                is_flat = flattening.try_flat(descent, recorded, self.choices.keep)
             observation.trace = None
         self.ui.stage("shrinking")
         if is_flat:
@@ -88,7 +92,9 @@ class Search:
             texts = {path: normalise(text) for path, text in descent.current.sources.items()}
             plain = descent.current.with_only(texts, descent.current.argv)
             if descent.take_first([plain]) is None:
-                self.ui.notice("the failure depends on the layout of the source, which limits edits")
+                self.ui.notice(
+                    "the failure depends on the layout of the source, which limits edits"
+                )
         for rewrite in order.RESHAPING:
             descent.rewrite(rewrite, may_grow=True)
         self._unload()
@@ -151,22 +157,29 @@ class Search:
         if self.judge.observation.used_cuda or (chosen and chosen.kind != "cpu"):
             descent.move_to(descent.best)
             moved = device.retarget(descent.best, "cpu")
-            self.needs_device = moved.key != descent.best.key and descent.take_first([moved]) is None
+            self.needs_device = (
+                moved.key != descent.best.key and descent.take_first([moved]) is None
+            )
             if not self.needs_device:
                 descent.back_out_to(descent.current)
                 self._descend(may_flatten=False, uphill=False)
 
     def _treat_as_race(self) -> None:
+        self.judge.count_failures(
+            self.descent.current, 2
+        )  # Sets a timeout without the build in it.
         failures = self.judge.count_failures(self.descent.current, RATE_RUNS)
         self.judge.rate = max(failures, 1) / RATE_RUNS
         self.judge.forget()
-        self.ui.notice("the failure comes and goes under one seed, so candidates are run repeatedly")
+        self.ui.notice(
+            "the failure comes and goes under one seed, so candidates are run repeatedly"
+        )
 
     def _checkpoint(self) -> None:
         """Put the best program on disk if it holds up alone; back out of it if not."""
         descent, judge, last = self.descent, self.judge, self.confirmed[-1]
         best = descent.best
-        is_due = time.monotonic() - self._saved_at > SAVE_SECONDS or judge.rate is not None
+        is_due = time.monotonic() - self._saved_at > SAVE_SECONDS
         if best is last or not (is_due or len(best.code) < SAVE_SHRINKAGE * len(last.code)):
             return
         if judge.rate is not None:
@@ -195,13 +208,26 @@ class Search:
         self.judge.deadline = None
         best, original = self.descent.best, self.confirmed[0]
         if in_a_hurry and best is original:  # It has had its cold run, which may have taken hours.
-            return Verified(best, self.judge.rendered(best), 1, 1, self.judge.observation.failure.traceback)
+            return Verified(
+                best, self.judge.rendered(best), 1, 1, self.judge.observation.failure.traceback
+            )
+        unreliable: list[Verified] = []
         for program in dict.fromkeys([best, *reversed(self.confirmed)]):
             if program is not best:
                 self.judge.seconds = self.judge.observation.seconds
-            if verified := stability.verify(self.judge, program, in_a_hurry):
+            verified = stability.verify(self.judge, program, in_a_hurry)
+            if verified and (verified.reproduced == verified.runs or self.judge.rate is not None):
                 if program is not best:
                     tokens = quick_tokens(best.code)
-                    self.ui.notice(f"a {tokens}-token program failed only in a fork; kept a larger one")
+                    self.ui.notice(
+                        f"a {tokens}-token program failed the cold check; kept a larger one"
+                    )
                 return verified
-        raise ReduceError("no version of the program, not even the original, fails when written out")
+            unreliable += [verified] if verified else []
+            if len(unreliable) == UNRELIABLE_TRIES:
+                break
+        if unreliable:
+            return unreliable[0]
+        raise ReduceError(
+            "no version of the program, not even the original, fails when written out"
+        )

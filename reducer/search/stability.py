@@ -34,7 +34,11 @@ def seeded(program: Program, seed: int) -> Iterator[Program]:
     if program.script is None:
         return
     lines = f"import torch\ntorch.manual_seed({seed})\n"
-    more = ("", f"import random\nrandom.seed({seed})\n", f"import numpy\nnumpy.random.seed({seed})\n")
+    more = (
+        "",
+        f"import random\nrandom.seed({seed})\n",
+        f"import numpy\nnumpy.random.seed({seed})\n",
+    )
     text = program.sources[program.script]
     if text.string.startswith("import torch\n"):
         text = text[len("import torch\n") :]
@@ -50,10 +54,14 @@ def looped(program: Program) -> Iterator[Program]:
     for count in REPEATS:
         if loop := re.search(r"(?m)^for \w+ in range\((\d+)\):$", text.string):
             if int(loop[1]) < count:
-                yield program.with_source(program.argv[0], text[: loop.start(1)] + str(count) + text[loop.end(1) :])
+                yield program.with_source(
+                    program.argv[0], text[: loop.start(1)] + str(count) + text[loop.end(1) :]
+                )
             continue
         lines = text.lines()
-        once = re.compile(r"import |from |def |class |@| |.*(?:load|load_inline|set_num_threads|_group)\(")
+        once = re.compile(
+            r"import |from |def |class |@| |.*(?:load|load_inline|set_num_threads|_group)\("
+        )
         start = max((at + 1 for at, it in enumerate(lines) if once.match(it.string)), default=0)
         if body := Text.join(lines[start:]):
             header = f"for _ in range({count}):\n"

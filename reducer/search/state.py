@@ -63,11 +63,15 @@ def load(path: Path, request: dict[str, Any], folder: Path) -> State:
         if version != FORMAT:
             raise InputError(f"{path} has format {version}, which needs a newer release")
         observed = saved["observation"]
-        saved["observation"] = Observation(**{**observed, "failure": Failure.from_json(observed["failure"])})
+        saved["observation"] = Observation(
+            **{**observed, "failure": Failure.from_json(observed["failure"])}
+        )
         programs = {key: Program.from_json(saved[key]) for key in ("original", "best")}
         state = State(**{**saved, **programs})
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"cannot resume: {path} is damaged ({error!r}); run without --resume") from None
+        raise InputError(
+            f"cannot resume: {path} is damaged ({error!r}); run without --resume"
+        ) from None
     changed = [key for key, value in state.request.items() if request.get(key, value) != value]
     now = digests_of(list(state.digests), folder)
     changed += [name for name, digest in state.digests.items() if now[name] != digest]

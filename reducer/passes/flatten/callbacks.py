@@ -61,7 +61,10 @@ class CallbackWriter(Writer):
             return Invocation(-1, "hook", -1, Mode(), [-1], "None", [])
         if event.kind == "region":
             return invocations[0]
-        return max(reversed(invocations), key=lambda it: self.roles.keys() & set(self.trace.bodies[it.number]) != set())
+        return max(
+            reversed(invocations),
+            key=lambda it: self.roles.keys() & set(self.trace.bodies[it.number]) != set(),
+        )
 
     def define(self, outer: Block, event: Event) -> Function:
         invocation = self.chosen_invocation(event)
@@ -83,7 +86,10 @@ class CallbackWriter(Writer):
             position
             for position, value in enumerate(invocation.parameters)
             if event.function not in FREE_FORM
-            or (value is not None and (event.kind == "region" or re.search(rf"\b{names[position]}\b", body.string)))
+            or (
+                value is not None
+                and (event.kind == "region" or re.search(rf"\b{names[position]}\b", body.string))
+            )
         ]
         borrowed, closed = list(block.borrowed.values()), event.function in CLOSED
         listed = [names[it] for it in positions] + [it.name for it in borrowed if closed]
@@ -109,13 +115,17 @@ class CallbackWriter(Writer):
         found = [block.find(use.value) for use in invocation.uses]
         root = block.best_root()
         is_cut = not found or not all(found)
-        is_off_path = root and root.reaches_failure and not any(it and it.reaches_failure for it in found)
+        is_off_path = (
+            root and root.reaches_failure and not any(it and it.reaches_failure for it in found)
+        )
         result = root if event.kind != "call" and (is_cut or is_off_path) else None
         if result is not None:
             code = result.name + (".sum()" if "func.grad" in (event.function or "") else "")
         else:
             uses = invocation.uses
-            code = spelling.argument(invocation.returned, lambda it: self.variable(block, uses[it]).name)
+            code = spelling.argument(
+                invocation.returned, lambda it: self.variable(block, uses[it]).name
+            )
         block.lines.append(Line(Text.new(f"return {code}\n")))
         return result
 
@@ -158,7 +168,9 @@ class CallbackWriter(Writer):
     def arguments(self, block: Block, event: Event, function: Function) -> list[str]:
         given = event.args[1:] if event.kind == "region" else event.args
         chosen = [given[position] for position in function.positions if position < len(given)]
-        listed = spelling.argument_list(chosen, {}, lambda it: self.variable(block, event.uses[it]).name)
+        listed = spelling.argument_list(
+            chosen, {}, lambda it: self.variable(block, event.uses[it]).name
+        )
         return listed + [it.name for it in function.borrowed if function.takes_borrowed]
 
     def wrapped(self, block: Block, event: Event, function: Function, definition: Text) -> Text:

@@ -51,7 +51,10 @@ def narrowings(trace: Trace, plan: Plan, tried: set[frozenset[int]]) -> Iterator
     while size > (len(spare) > SINGLY) * len(spare) // 16:
         for start in range(0, len(spare), size):
             chunk = frozenset(spare[start : start + size])
-            if not any(failed <= chunk for failed in tried if len(failed) == 1) and chunk not in tried:
+            if (
+                not any(failed <= chunk for failed in tried if len(failed) == 1)
+                and chunk not in tried
+            ):
                 yield replace(plan, kept=with_aliases(trace, plan.kept - chunk))
         size = (size + 1) // 2 if size > 1 else 0
     for fill in FILLS[: FILLS.index(plan.fill)][:4]:

@@ -67,7 +67,9 @@ class Block:
             return ""
         managers = []
         if mode.inference != self.mode.inference:
-            managers.append("torch.inference_mode()" if mode.inference else "torch.inference_mode(False)")
+            managers.append(
+                "torch.inference_mode()" if mode.inference else "torch.inference_mode(False)"
+            )
         elif mode.grad != self.mode.grad:
             managers.append("torch.enable_grad()" if mode.grad else "torch.no_grad()")
         if mode.autocast and mode.autocast != self.mode.autocast:

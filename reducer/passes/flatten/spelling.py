@@ -41,7 +41,9 @@ def _double_quoted(code: str) -> str:
     return f'"{code[1:-1]}"' if is_plain else code
 
 
-def argument_list(args: list[Any], kwargs: dict[str, Any], name: Namer, callback: str = "") -> list[str]:
+def argument_list(
+    args: list[Any], kwargs: dict[str, Any], name: Namer, callback: str = ""
+) -> list[str]:
     named = [f"{key}={argument(value, name)}" for key, value in kwargs.items()]
     return [argument(value, name, callback) for value in args] + named
 

@@ -74,7 +74,9 @@ class Trace:
         self.subject: int | None = data["subject"]
         self.events = {event["serial"]: self._event(event) for event in data["events"]}
         self.position = {serial: index for index, serial in enumerate(self.events)}
-        self.roles = {role: self.events[it] for role, it in data["roles"].items() if it in self.events}
+        self.roles = {
+            role: self.events[it] for role, it in data["roles"].items() if it in self.events
+        }
         self.invocations: dict[int, list[Invocation]] = defaultdict(list)  # by callback
         for callback in data["callbacks"]:
             for each in callback["invocations"]:

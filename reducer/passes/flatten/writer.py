@@ -30,7 +30,9 @@ class Writer:
         kept = trace.in_order(plan.kept)
         classes = {event.serial for event in kept if event.kind == "function"}
         self.events = [
-            event for event in kept if not any(it.serial in classes for it in trace.enclosing(event))
+            event
+            for event in kept
+            if not any(it.serial in classes for it in trace.enclosing(event))
         ]
         self.written = {it for event in self.events if event.mode.grad for it in event.writes}
         self.used = {use.value for event in self.events for use in event.uses}
@@ -48,7 +50,10 @@ class Writer:
             imports.append("import torch.nn.functional as F\n")
         for event in self.events:
             module = (event.function or "").rpartition(".")[0]
-            if module in self.sources.facts.late_modules or module.partition(".")[0] not in ("torch", ""):
+            if module in self.sources.facts.late_modules or module.partition(".")[0] not in (
+                "torch",
+                "",
+            ):
                 imports.append(f"import {module}\n")
         lines = [*dict.fromkeys(imports), *self.preamble.values(), *(f"{it}\n" for it in settings)]
         return Text.join([*lines, body])
@@ -66,7 +71,12 @@ class Writer:
             return found
         tensor, exact = use.tensor, self.plan.exact
         maker = self.trace.events.get(use.maker)
-        is_temporary = maker is not None and any(it.stack == use.stack and it.serial > use.maker and use.value in (u.value for u in it.uses) for it in self.events)
+        is_temporary = maker is not None and any(
+            it.stack == use.stack
+            and it.serial > use.maker
+            and use.value in (u.value for u in it.uses)
+            for it in self.events
+        )
         name = self.names.new("x" if is_temporary else self.sources.name(use.stack))
         code = tensor.source(self.plan.fill, exact or use.storage in self.written, exact)
         origin = self.sources.origin(use.stack, "made" if use.value == self.trace.subject else "")
@@ -79,7 +89,11 @@ class Writer:
     def write(self, block: Block, event: Event) -> None:
         if event.is_backward and self.write_rerooted(block, event):
             return
-        if event.kind == "grad" and self.trace.subject is not None and "raised" == self.roles.get(event):
+        if (
+            event.kind == "grad"
+            and self.trace.subject is not None
+            and self.roles.get(event) == "raised"
+        ):
             places = [it for it, use in enumerate(event.uses) if use.value == self.trace.subject]
             if places and places[0]:
                 event = self.alike(event, args=[event.args[0], ["tensor", places[0]]], outputs=[])
@@ -108,7 +122,9 @@ class Writer:
         reaches = event is self.forward or any(it.reaches_failure for it in inputs)
         return Variable("", bool(leaves), leaves, reaches)
 
-    def bind(self, block: Block, event: Event, code: str, more: list[Variable] | None = None) -> None:
+    def bind(
+        self, block: Block, event: Event, code: str, more: list[Variable] | None = None
+    ) -> None:
         derived = self.derived(block, event, more or [])
         base = self.sources.name(event.stack, "y")
         if event.writes and not event.outputs and event.mode.grad:
@@ -125,7 +141,11 @@ class Writer:
             leaves = frozenset([name] if use.tensor.leaf else derived.leaves) if grad else NONE
             block.bind(use.value, Variable(name, grad, leaves, grad and derived.reaches_failure))
         paths = [tuple(path) for path, _ in event.outputs]
-        if len(names) > 1 and paths == [(it,) for it in range(len(paths))] and len(paths) <= UNPACKED:
+        if (
+            len(names) > 1
+            and paths == [(it,) for it in range(len(paths))]
+            and len(paths) <= UNPACKED
+        ):
             self.add(block, f"{', '.join(names.get(path, '_') for path in paths)} = {code}", event)
             return
         if len(names) != 1:
@@ -145,7 +165,9 @@ class Writer:
             is_whole = event.kind == "backward" or all(block.find(it.value) for it in event.uses)
             if is_whole:
                 return False
-        flags = {flag: event.kwargs.get(flag) == "True" for flag in ("create_graph", "retain_graph")}
+        flags = {
+            flag: event.kwargs.get(flag) == "True" for flag in ("create_graph", "retain_graph")
+        }
         if flags["create_graph"] and event.kind == "grad" and root.leaves:
             name = self.names.new(self.sources.name(event.stack))
             call = f"torch.autograd.grad({root.name}.sum(), {min(root.leaves)}, create_graph=True)"
@@ -159,7 +181,11 @@ class Writer:
     def define_class(self, event: Event) -> None:
         name, definition = event.function or "", stack_from(event.definition)
         if name == MODULE_HOOK:
-            texts = [Text.new("hooked = torch.nn.Identity()\nhooked.register_full_backward_hook(print)\n")]
+            texts = [
+                Text.new(
+                    "hooked = torch.nn.Identity()\nhooked.register_full_backward_hook(print)\n"
+                )
+            ]
         elif definition and definition[0].path in self.sources.program.sources:
             texts = self.sources.class_with_needs(name, definition[0])
         else:
@@ -171,5 +197,7 @@ class Writer:
     def apply_function(self, event: Event, name: spelling.Namer) -> str:
         listed = ", ".join(spelling.argument_list(event.args, event.kwargs, name))
         if event.function == MODULE_HOOK:
-            return f"[hooked(x) for x in [{listed}]]" if len(event.args) > 1 else f"[hooked({listed})]"
+            return (
+                f"[hooked(x) for x in [{listed}]]" if len(event.args) > 1 else f"[hooked({listed})]"
+            )
         return f"{event.function}.apply({listed})"

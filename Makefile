@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/installed
+	cd corpus/scripts/deq_anderson && ../../../$(BIN)/reduce failing.py \
+		--error "modified by an inplace operation" -o ../../../deq.reduced.py
+
+test: lint
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed-dev
+	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+# torch is pinned here, for development only.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0 numpy
+	$(PIP) -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(PIP) -e '.[dev]'
+	touch $@

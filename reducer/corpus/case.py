@@ -1,0 +1,111 @@
+"""A case: a folder with a failing program and, optionally, a `case.yaml`."""
+
+from __future__ import annotations
+
+import difflib
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from reducer.errors import InputError
+
+FORMAT = 1
+TEXT, TEXTS, FLAG, NUMBER = "text", "a list of texts", "true or false", "a number above zero"
+KEYS = {
+    "format": NUMBER, "run": TEXT, "error": TEXT, "signal": TEXT, "hang": NUMBER, "device": TEXT,
+    "backward_node": TEXT, "needs": TEXTS, "torch": TEXT, "passes_on_torch": TEXT, "flaky": FLAG,
+    "max_time": NUMBER, "keeps": TEXTS, "cause": TEXT, "source": TEXT, "culprit": TEXTS,
+    "root_cause": TEXTS, "decoy": TEXT,
+}  # fmt: skip
+NOT_INPUT = ("case.yaml", "reference.py", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    run: tuple[str, ...] = ("failing.py",)
+    error: str | None = None
+    signal: str | None = None
+    hang: float | None = None
+    device: str | None = None
+    backward_node: str | None = None
+    needs: tuple[str, ...] = ()
+    torch: str | None = None
+    passes_on_torch: str | None = None
+    flaky: bool = False
+    max_time: float | None = None
+
+
+def find_cases(corpus: Path) -> dict[str, Path]:
+    """By name: the path from the corpus. A case's own folders are not searched."""
+    if (corpus / "case.yaml").is_file() or (corpus / "failing.py").is_file():
+        return {corpus.resolve().name: corpus}
+    found: dict[str, Path] = {}
+    for folder in sorted(it for it in corpus.iterdir() if it.is_dir() and it.name[0] != "."):
+        inner = find_cases(folder)
+        is_case = folder in inner.values()
+        found |= {
+            folder.name if is_case else f"{folder.name}/{name}": it for name, it in inner.items()
+        }
+    return found
+
+
+def read_case(name: str, folder: Path) -> Case:
+    path = folder / "case.yaml"
+    if not path.is_file():
+        return Case(name)
+    try:
+        document = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or error
+        raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {problem}") from None
+    if document is not None and not isinstance(document, yaml.MappingNode):
+        raise InputError(f"{path}:1: expected lines of the form `key: value`")
+    values: dict[str, Any] = {}
+    for key, node in document.value if document else ():
+        try:
+            if str(key.value) in values:
+                raise ValueError(f"`{key.value}` is given twice")
+            values[str(key.value)] = _value(str(key.value), node)
+        except ValueError as error:
+            raise InputError(f"{path}:{key.start_mark.line + 1}: {error}") from None
+    known = {
+        key: it for key, it in values.items() if key in Case.__annotations__ and it is not None
+    }
+    return Case(name, **known)
+
+
+def _value(key: str, node: Any) -> Any:
+    """Read from the text as written, so that `torch: 1.10` does not become 1.1."""
+    if key not in KEYS:
+        close = difflib.get_close_matches(key, KEYS, 1)
+        raise ValueError(
+            f"unknown key `{key}`" + (f"; did you mean `{close[0]}`?" if close else "")
+        )
+    kind, is_scalar = KEYS[key], isinstance(node, yaml.ScalarNode)
+    wrong = ValueError(f"`{key}` must be {kind}")
+    if node.tag.endswith(":null"):
+        return None
+    if kind == TEXTS and not isinstance(node, yaml.MappingNode):
+        items = [node] if is_scalar else node.value
+        if all(isinstance(item, yaml.ScalarNode) for item in items):
+            return tuple(item.value for item in items)
+    if not is_scalar:
+        raise wrong
+    if kind == FLAG:
+        if not node.tag.endswith(":bool"):
+            raise wrong
+        return yaml.safe_load(node.value)
+    if kind == NUMBER:
+        if not node.tag.endswith((":int", ":float")) or not yaml.safe_load(node.value) > 0:
+            raise wrong
+        if key == "format" and yaml.safe_load(node.value) != FORMAT:
+            raise ValueError(f"format {node.value} needs a newer release; this one reads {FORMAT}")
+        return yaml.safe_load(node.value)
+    if key == "run" and shlex.split(node.value) in ([], ["-m"]):
+        raise ValueError("`run` must name a file, or -m and a module")
+    return tuple(shlex.split(node.value)) if key == "run" else node.value

@@ -1,0 +1,52 @@
+"""The `reduce-corpus` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reducer.command import clear_errors
+
+SECONDS = click.FloatRange(0, min_open=True)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.argument("corpus", metavar="FOLDER", type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(path_type=Path), default="corpus-results",
+              help="Where results and the history go. Default: corpus-results.")  # fmt: skip
+@click.option("--python", "pythons", multiple=True, metavar="EXE", help="Repeat for more torches.")
+@click.option("--device", help="As for reduce.")
+@click.option("-j", "--jobs", type=click.IntRange(1), help="Candidates run at once, in each case.")
+@click.option("--max-time", type=SECONDS, default=300, metavar="SECONDS", help="Per case: 300.")
+@click.option("--budget", type=SECONDS, metavar="SECONDS", help="For all cases, on one machine.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the cases over this Dask cluster.")
+@click.option("--restart", is_flag=True, help="Do not resume an interrupted run.")
+@click.version_option(package_name="autograd-reducer")
+def main(pythons: tuple[str, ...], **options: Any) -> None:
+    """Reduce every case under FOLDER, and compare with the last run.
+
+    Exits with 1 if a case is in error, broke, or grew.
+    """
+    if options["budget"] and options["scheduler"]:
+        raise click.UsageError("--budget is for one machine; on a cluster, use --max-time")
+    with clear_errors("reduce-corpus", "run it again to go on from here"):
+        from reducer.corpus.night import Night
+        from reducer.corpus.task import Entry
+        from reducer.program.render import printable
+
+        def tell(entry: Entry) -> None:
+            size = f"{entry.tokens} tokens, {entry.seconds:.0f} s" if entry.tokens else ""
+            details = ", ".join(filter(None, (entry.status, size, entry.detail)))
+            click.echo(printable(f"{entry.case} ({entry.target}): {details}"))
+
+        paths = dict.fromkeys(os.path.abspath(it) if os.sep in it else it for it in pythons)
+        summary = Night(pythons=tuple(paths), **options).run(tell)
+        for change in summary.changes:
+            kind = "REGRESSION" if change.is_regression else "news"
+            click.echo(printable(f"{kind}: {change.case} ({change.target}) {change.text}"))
+        click.echo(f"{summary.headline}\nWrote {options['output'] / 'summary.md'}")
+    sys.exit(int(summary.is_bad))

@@ -1,0 +1,86 @@
+"""Earlier runs, by torch version and device, and what has changed since the last."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from reducer.corpus.task import DIFFERENT, ERROR, FIXED, REDUCED, SKIPPED, Entry
+from reducer.errors import InputError
+from reducer.files import write_atomically
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Change:
+    case: str
+    target: str
+    is_regression: bool
+    text: str
+
+
+def record_of(entry: Entry) -> dict[str, Any]:
+    return {key: value for key, value in asdict(entry).items() if key != "files"}
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.runs: list[dict[str, Any]] = []
+        if not path.exists():
+            return
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["format"] != FORMAT:
+                raise InputError(
+                    f"{path} has format {saved['format']}, which needs a newer release"
+                )
+            self.runs = saved["runs"]
+            self.entries()
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"the history {path} is damaged ({error!r}); it was left as it is"
+            ) from None
+
+    def entries(self) -> list[Entry]:
+        return [Entry(**record) for run in self.runs for record in run["entries"]]
+
+    def add(self, started: str, entries: list[Entry]) -> None:
+        self.runs.append({"started": started, "entries": list(map(record_of, entries))})
+        write_atomically(self.path, json.dumps({"format": FORMAT, "runs": self.runs}, indent=1))
+
+    def compare(self, entries: list[Entry]) -> list[Change]:
+        earlier = [it for it in self.entries() if it.status != SKIPPED]
+        changes = []
+        for now in entries:
+            same_case = [it for it in earlier if (it.case, it.device) == (now.case, now.device)]
+            # A nightly torch has a new version each day, so fall back to the latest other one.
+            same_torch = [it for it in same_case if it.torch == now.torch]
+            if (last := next(reversed(same_torch or same_case), None)) and (
+                change := _change(last, now)
+            ):
+                changes.append(Change(now.case, now.target, *change))
+        return changes
+
+
+def _change(last: Entry, now: Entry) -> tuple[bool, str] | None:
+    is_new_torch = last.torch != now.torch
+    if now.status == SKIPPED:
+        return False, f"is now skipped: {now.detail}"
+    if last.status != now.status:
+        if now.status == FIXED and is_new_torch:
+            return False, f"is fixed: it failed on torch {last.torch} and passes on {now.torch}"
+        may_vary = now.status in (FIXED, DIFFERENT) and (now.flaky or last.input != now.input)
+        broke = now.status == ERROR or (last.status == REDUCED and not may_vary)
+        return broke, f"was {last.status}, and is now {now.status}" + f": {now.detail}" * bool(
+            now.detail
+        )
+    if now.status == REDUCED and last.tokens and now.tokens and now.tokens != last.tokens:
+        is_comparable = now.complete and not now.flaky and last.input == now.input
+        if now.tokens > last.tokens:
+            return is_comparable, f"grew from {last.tokens} to {now.tokens} tokens"
+        return False, f"shrank from {last.tokens} to {now.tokens} tokens"
+    return None

@@ -1,0 +1,146 @@
+"""One run over a corpus: plan the tasks, run those not yet done, compare and report."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from reducer.corpus.case import Case, find_cases, read_case
+from reducer.corpus.cluster import run_on_cluster
+from reducer.corpus.history import History, record_of
+from reducer.corpus.summary import Summary
+from reducer.corpus.task import ERROR, SKIPPED, Entry, Task, inspect, is_release, pack, run_task
+from reducer.errors import InputError
+from reducer.files import write_atomically
+from reducer.runner.target import Device
+
+JOURNAL_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Night:
+    corpus: Path
+    output: Path
+    pythons: tuple[str, ...]
+    device: str | None
+    jobs: int | None
+    max_time: float
+    budget: float | None
+    scheduler: str | None
+    restart: bool
+
+    def run(self, tell: Callable[[Entry], None]) -> Summary:
+        began = time.monotonic()
+        started = datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC")
+        tasks, unreadable = self.plan()
+        with self.locked():
+            history, journal = History(self.output / "history.json"), self.output / "journal.json"
+            done = {} if self.restart else _read_journal(journal)
+            for entry in [*unreadable, *(done[task.key] for task in tasks if task.key in done)]:
+                tell(entry)
+            for task, entry in self.results([it for it in tasks if it.key not in done], began):
+                self.keep_files(entry)
+                done[task.key] = entry
+                records = {key: record_of(it) for key, it in done.items()}
+                write_atomically(journal, json.dumps({"format": JOURNAL_FORMAT, "done": records}))
+                tell(entry)
+            entries = sorted(
+                [*unreadable, *(done[task.key] for task in tasks)], key=lambda it: it.case
+            )
+            summary = Summary(started, time.monotonic() - began, entries, history.compare(entries))
+            history.add(started, entries)
+            summary.write(self.output, history)
+            journal.unlink(missing_ok=True)
+        return summary
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.output.mkdir(parents=True, exist_ok=True)
+            lock = (self.output / ".lock").open("w")
+        except OSError as error:
+            raise InputError(f"cannot write to {self.output}: {error.strerror}") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is writing to {self.output}") from None
+            yield
+
+    def plan(self) -> tuple[list[Task], list[Entry]]:
+        if self.device is not None:
+            Device.parse(self.device)
+        if not self.corpus.is_dir():
+            raise InputError(f"{self.corpus} is not a folder")
+        if not (folders := find_cases(self.corpus)):
+            raise InputError(f"{self.corpus} has no folder with a case.yaml or a failing.py")
+        if any(self.output.resolve().is_relative_to(it.resolve()) for it in folders.values()):
+            raise InputError(f"{self.output} is inside a case; choose another --output")
+        versions = {python: _torch_of(python) for python in self.pythons or (None,)}
+        tasks, unreadable = [], []
+        for name, folder in folders.items():
+            try:
+                case, archive = read_case(name, folder), pack(folder)
+            except (InputError, OSError) as error:
+                torch = next(iter(versions.values())) or "unknown"
+                unreadable.append(Entry(name, ERROR, str(error), torch, self.device or "default"))
+                continue
+            limit = case.max_time or self.max_time
+            for python in _interpreters_for(case, versions):
+                tasks.append(
+                    Task(case, archive, python, self.pythons, self.device, limit, self.jobs)
+                )
+        return tasks, unreadable
+
+    def results(self, tasks: list[Task], began: float) -> Iterator[tuple[Task, Entry]]:
+        if self.scheduler is not None:
+            yield from run_on_cluster(tasks, self.scheduler)
+            return
+        for at, task in enumerate(tasks):
+            left = task.max_time if self.budget is None else began + self.budget - time.monotonic()
+            if left <= 0:
+                torch, device = _torch_of(task.python) or "unknown", self.device or "default"
+                yield task, Entry(task.case.name, SKIPPED, "the time budget ran out", torch, device)
+                continue
+            # Most cases end early, so each may take several even shares of what is left.
+            share = left if self.budget is None else min(left, 4 * left / (len(tasks) - at))
+            yield task, run_task(replace(task, max_time=min(task.max_time, share)))
+
+    def keep_files(self, entry: Entry) -> None:
+        target = re.sub(r"[^\w.+]+", "-", f"{entry.torch}-{entry.device}")
+        for name in ("reduced.py", "reduced.md", "result.json") if entry.files else ():
+            folder = self.output / "cases" / entry.case / target
+            folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / name, entry.files[name])
+
+
+def _torch_of(python: str | None) -> str | None:
+    with contextlib.suppress(InputError):  # The task says so; a cluster's workers may have it.
+        return inspect(python)[0]
+    return None
+
+
+def _interpreters_for(case: Case, versions: dict[str | None, str | None]) -> list[str | None]:
+    if case.torch is None:
+        return list(versions)
+    fitting = [
+        python for python, it in versions.items() if it is None or is_release(it, case.torch)
+    ]
+    return fitting or list(versions)[:1]
+
+
+def _read_journal(path: Path) -> dict[str, Entry]:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # It only saves work.
+        saved = json.loads(path.read_bytes())
+        if saved["format"] == JOURNAL_FORMAT:
+            return {
+                key: Entry(**it) for key, it in saved["done"].items() if it["status"] != SKIPPED
+            }
+    return {}

@@ -1,0 +1,169 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from helpers import PLAIN, REDUCE, ROOT, wait_for, write
+
+from reducer.corpus.case import find_cases, read_case
+from reducer.corpus.history import History
+from reducer.corpus.task import Entry
+from reducer.errors import InputError
+
+COMMAND = [REDUCE + "-corpus", "cases", "-o", "out"]
+CASES = {
+    "bare/failing.py": PLAIN,
+    "group/twin/failing.py": "left = 0\nprint(9 // left)\n",
+    "mended/failing.py": "print(1)\n",
+    "changed/failing.py": PLAIN,
+    "changed/case.yaml": "error: <b>other</b> | text\n",
+    "lacking/failing.py": PLAIN,
+    "lacking/case.yaml": "needs: [not_installed_here]\n",
+    "old/failing.py": PLAIN,
+    "old/case.yaml": "torch: 1.10\n",
+    "typo/case.yaml": "format: 1\nerorr: x\n",
+}
+STATUSES = {
+    "bare": "reduced", "group/twin": "reduced", "mended": "no longer failing", "typo": "error",
+    "changed": "failing differently", "lacking": "skipped", "old": "skipped",
+}  # fmt: skip
+
+
+def run_corpus(folder, *words, status):
+    done = subprocess.run([*COMMAND, *words], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return json.loads((folder / "out/summary.json").read_text())
+
+
+def by_case(summary, key):
+    return {entry["case"]: entry[key] for entry in summary["cases"]}
+
+
+def test_every_status_and_every_output(tmp_path):
+    write(tmp_path / "cases", CASES)
+    summary = run_corpus(tmp_path, status=1)
+    assert by_case(summary, "status") == STATUSES
+    details = by_case(summary, "detail")
+    assert details["typo"] == "cases/typo/case.yaml:2: unknown key `erorr`; did you mean `error`?"
+    assert "not_installed_here" in details["lacking"]
+    assert "torch 1.10" in details["old"]
+    assert summary["duplicates"] == [["bare", "group/twin"]]
+    assert (
+        next(tmp_path.glob("out/cases/bare/*/reduced.py")).read_text() == "1 // 0  # failing.py:3\n"
+    )
+    suite = ElementTree.parse(tmp_path / "out/junit.xml").getroot()
+    assert [suite.get(key) for key in ("tests", "errors", "skipped")] == ["7", "1", "2"]
+    page = (tmp_path / "out/index.html").read_text()
+    assert "<polyline" in page
+    assert "<b>other" not in page
+    assert "</b> \\| text" in (tmp_path / "out/summary.md").read_text()
+
+
+def test_a_second_run_is_compared_with_the_first(tmp_path):
+    write(tmp_path / "cases", {"bare/failing.py": PLAIN})
+    run_corpus(tmp_path, status=0)
+    assert run_corpus(tmp_path, status=0)["regressions"] == []
+    history = tmp_path / "out/history.json"
+    history.write_text(history.read_text().replace('"tokens": 3', '"tokens": 2'))
+    assert run_corpus(tmp_path, status=1)["regressions"][0]["text"] == "grew from 2 to 3 tokens"
+
+
+LAST = Entry("a", "reduced", torch="2.13.0+cpu", input="x", complete=True, tokens=30)
+
+
+@pytest.mark.parametrize(
+    ("now", "is_regression"),
+    [
+        ({"tokens": 31}, True),
+        ({"tokens": 31, "flaky": True}, False),
+        ({"tokens": 31, "complete": False}, False),
+        ({"status": "error"}, True),
+        ({"status": "failing differently"}, True),
+        ({"status": "no longer failing"}, True),
+        ({"status": "no longer failing", "torch": "2.14"}, False),
+    ],
+)
+def test_what_counts_as_a_regression(tmp_path, now, is_regression):
+    shutil.copyfile(ROOT / "tests/stored/history-1.json", tmp_path / "history.json")
+    (change,) = History(tmp_path / "history.json").compare([replace(LAST, **now)])
+    assert change.is_regression is is_regression
+
+
+def test_an_interrupted_night_resumes(tmp_path):
+    write(
+        tmp_path / "cases",
+        {"a/failing.py": PLAIN, "b/failing.py": "import time\ntime.sleep(2)\n" + PLAIN},
+    )
+    process = subprocess.Popen(COMMAND, cwd=tmp_path, stdout=subprocess.DEVNULL)
+    wait_for((tmp_path / "out/journal.json").exists)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    first = next(tmp_path.glob("out/cases/a/*/reduced.py"))
+    written = first.stat().st_mtime_ns
+    assert by_case(run_corpus(tmp_path, status=0), "status") == {"a": "reduced", "b": "reduced"}
+    assert first.stat().st_mtime_ns == written
+
+
+def test_a_table_across_interpreters(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    write(tmp_path / "cases", {"bare/failing.py": PLAIN})
+    summary = run_corpus(
+        tmp_path, "--python", sys.executable, "--python", "env/bin/python", status=0
+    )
+    assert [entry["status"] for entry in summary["cases"]] == ["reduced", "skipped"]
+    assert "| case | `torch 2." in (tmp_path / "out/summary.md").read_text()
+
+
+def test_every_shipped_case_reads():
+    cases = [read_case(*found) for found in find_cases(ROOT / "corpus").items()]
+    assert len(cases) >= 28
+    assert all(case.error or case.signal for case in cases)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("flaky: 3", ":1: `flaky` must be"),
+        ("\nformat: 2", ":2: format 2"),
+        ("a: [", ":1: "),
+        ("- a", ":1: expected"),
+    ],
+)
+def test_a_bad_case_file_names_its_line(tmp_path, text, problem):
+    (tmp_path / "case.yaml").write_text(text)
+    with pytest.raises(InputError, match=problem):
+        read_case("a", tmp_path)
+
+
+def test_a_cluster_gives_the_same_statuses_and_survives_a_lost_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    slow = {"slow/failing.py": "import time\ntime.sleep(3)\n" + PLAIN}
+    gpu = {"gpu/failing.py": PLAIN, "gpu/case.yaml": "device: cuda\n"}
+    write(tmp_path / "cases", CASES | slow | gpu)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        command = [*COMMAND, "--scheduler", cluster.scheduler_address, "-j", "1"]
+        process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
+
+        def busy():
+            tasks = client.run(
+                lambda dask_worker: repr(
+                    [it.run_spec.args[0].case for it in dask_worker.state.executing]
+                )
+            )
+            return [address for address, running in tasks.items() if "'slow'" in running]
+
+        wait_for(busy)
+        victim = busy()[0]
+        os.kill(client.run(os.getpid)[victim], signal.SIGKILL)
+        assert process.wait() == 1
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert by_case(summary, "status") == STATUSES | {"slow": "reduced", "gpu": "skipped"}

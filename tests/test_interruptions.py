@@ -1,0 +1,149 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+
+import pytest
+from helpers import (
+    PLAIN,
+    REDUCE,
+    ROOT,
+    processes_marked,
+    reduce_code,
+    run_alone,
+    run_reduce,
+    wait_for,
+    write,
+)
+
+from reducer.errors import ReduceError
+from reducer.files import write_atomically
+
+# The wait cannot be edited away, and neither can the steps, so the search lasts.
+SLOW = (
+    "import time\n"
+    + "".join(f"spare_{n} = [{n}] * 9\n" for n in range(40))
+    + "began = time.time()\ntime.sleep(0.15)\nwaited = time.time() - began > 0.1\n"
+    + "assert waited\n"
+    + "[0][waited]\n"
+)
+
+
+class Started:
+    def __init__(self, folder, *words):
+        write(folder, {"failing.py": SLOW})
+        self.folder, self.mark = folder, uuid.uuid4().hex
+        self.output = folder / "failing.reduced.py"
+        self.process = subprocess.Popen(
+            [REDUCE, "failing.py", "--json", "result.json", *words],
+            cwd=folder, env={**os.environ, "REDUCE_TEST": self.mark},
+            stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
+        )  # fmt: skip
+        wait_for(self.output.exists)
+
+    def end_with(self, number):
+        assert processes_marked(self.mark)
+        self.process.send_signal(number)
+        printed, _ = self.process.communicate()
+        wait_for(lambda: not processes_marked(self.mark), 10)
+        return printed
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_a_result_and_resumes(tmp_path, number):
+    started = Started(tmp_path / "in")
+    printed = started.end_with(number)
+    kept = started.output.read_text()
+    assert "IndexError" in run_alone(kept, tmp_path / "alone").stderr
+    if number != signal.SIGKILL:
+        assert (started.process.returncode, printed) == (130, kept)
+        assert not json.loads((started.folder / "result.json").read_text())["complete"]
+    done = run_reduce(started.folder, "failing.py", "--resume")
+    assert done.result["complete"]
+    assert done.result["history"][0]["tokens"] < done.result["tokens"]["before"] / 2
+    assert not list(started.folder.glob(".*"))
+
+
+def test_resume_refuses_what_has_changed(tmp_path):
+    Started(tmp_path).end_with(signal.SIGKILL)
+    assert (
+        "--match changed"
+        in run_reduce(tmp_path, "failing.py", "--resume", "--match=node", status=2).said
+    )
+    assert "failing.py changed" in reduce_code(tmp_path, SLOW + "#\n", "--resume", status=2).said
+    for text, cause in (('{"format": 99}', "newer release"), ("{", "damaged")):
+        (tmp_path / ".failing.reduced.py.state.json").write_text(text)
+        assert cause in run_reduce(tmp_path, "failing.py", "--resume", status=2).said
+
+
+def test_state_of_format_1_still_opens(tmp_path):
+    stored = ROOT / "tests" / "stored"
+    shutil.copyfile(stored / "failing.txt", tmp_path / "failing.py")
+    state = (stored / "state-1.json").read_text().replace("PYTHON", sys.executable)
+    (tmp_path / ".failing.reduced.py.state.json").write_text(state)
+    done = run_reduce(tmp_path, "failing.py", "--resume")
+    assert done.code == "1 // 0  # failing.py:3\n"
+    assert done.result["executions"] > 1000
+
+
+def test_max_time_ends_with_a_verified_result(tmp_path):
+    done = reduce_code(
+        tmp_path, SLOW.replace("0.15", "0.9").replace("0.1\n", "0.8\n"), "--max-time", "6"
+    )
+    assert not done.result["complete"]
+    assert done.result["verified"] == {"runs": 1, "reproduced": 1}
+
+
+def test_two_reductions_in_one_folder(tmp_path):
+    started = Started(tmp_path)
+    started.process.send_signal(signal.SIGSTOP)
+    try:
+        assert "another reduction" in run_reduce(tmp_path, "failing.py", status=2).said
+        write(tmp_path, {"other.py": PLAIN})
+        assert run_reduce(tmp_path, "other.py").code == "1 // 0  # other.py:3\n"
+    finally:
+        started.process.send_signal(signal.SIGCONT)
+    assert "[" in started.process.communicate()[0]
+    assert started.process.returncode == 0
+
+
+def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    write_atomically(tmp_path / "out.py", "old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ReduceError, match="No space left"):
+        write_atomically(tmp_path / "out.py", "new")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.py", "old")]
+
+
+def test_an_unwritable_output_is_an_error_and_the_result_stays(tmp_path):
+    write(tmp_path, {"failing.py": PLAIN})
+    assert (
+        "No space left" in run_reduce(tmp_path, "failing.py", "--html", "/dev/full", status=3).said
+    )
+    assert (tmp_path / "failing.reduced.py").read_text() == "1 // 0  # failing.py:3\n"
+
+
+def test_falls_back_when_the_cold_check_fails(tmp_path):
+    # Only a fork has the server loaded, so only there can the second line go.
+    code = """
+        import sys
+        sys.modules["_reduce_probe.server"] = sys
+        spare = [1, 2, 3] * 100 + [4, 5, 6] * 100 + [7, 8, 9] * 100 + [1, 2, 3] * 100 + [4, 5] * 9
+        sys.modules["_reduce_probe.server"].__name__.x
+    """
+    done = reduce_code(
+        tmp_path / "in", code, "--error", "'str' object has no", "--no-flatten", "--match=message"
+    )
+    assert "has no attribute" in run_alone(done.code, tmp_path / "alone").stderr
+
+
+def test_the_same_seed_gives_the_same_result_at_any_width(tmp_path):
+    code = "rows = [[3, 1], [2, 0], [5, 5]]\nout = {}\nfor a, b in rows:\n    out[a] = divmod(a * 7, b)\n"
+    results = {reduce_code(tmp_path, code, "-j", jobs).code for jobs in "124"}
+    assert len(results) == 1

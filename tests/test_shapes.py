@@ -1,0 +1,338 @@
+"""One small failure in each of the shapes that they arrive in."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from helpers import PLAIN, program_of, python_at, reduce_code, run_alone, run_reduce, source, write
+
+from reducer.program import device
+from reducer.runner.target import Device
+from reducer.search.repeats import keeps_the_rate
+
+SPOILED = "import torch\ny = torch.ones(2, requires_grad=True).exp()\ny += 1\ny.sum().backward()\n"
+HAS_GPU = (
+    bool(shutil.which("nvidia-smi"))
+    and not subprocess.run("nvidia-smi", capture_output=True).returncode
+)
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA device")
+PROJECT = {
+    "tool/__init__.py": "from .maths import share\n",
+    "tool/__main__.py": """
+        import json, sys
+        from . import maths, share
+        LIMIT = json.load(open(sys.argv[1]))["limit"]
+        share(LIMIT, maths.LIMIT)
+    """,
+    "tool/maths.py": "LIMIT = 0\ndef share(total, parts):\n    return total // parts\n",
+    "conf/small.json": '{"limit": 4}',
+}
+
+
+def test_a_package_with_arguments_and_data(tmp_path):
+    write(tmp_path, PROJECT)
+    done = run_reduce(tmp_path, "-m", "tool", "--", "conf/small.json")
+    assert (done.code, done.result["needs"]) == ("1 // 0  # tool/maths.py:3\n", [])
+
+
+def test_a_file_that_is_still_needed_is_named(tmp_path):
+    write(tmp_path, {"data/rows.txt": "1", "data/other.txt": "2"})
+    done = reduce_code(tmp_path, "import pickle\npickle.load(open('data/rows.txt', 'rb'))\n")
+    assert done.result["needs"] == ["data/rows.txt"]
+    assert done.code.startswith("# Needs these files: data/rows.txt\n")
+
+
+def test_modules_that_cannot_be_merged_are_bundled(tmp_path):
+    files = {
+        "failing.py": "import importlib\nimportlib.import_module('plug' + 'in')\n",
+        "plugin.py": "a = 0\n1 / a\n",
+    }
+    write(tmp_path / "in", files)
+    done = run_reduce(tmp_path / "in", "failing.py")
+    assert "ZeroDivisionError" in run_alone(done.code, tmp_path / "alone").stderr
+
+
+def test_pytest_where_one_test_spoils_another(tmp_path):
+    tests = """
+        import pytest
+        @pytest.fixture(scope="module")
+        def queue():
+            yield [1]
+        def test_unrelated():
+            assert 1 == 2
+        @pytest.mark.parametrize("count", [0, 1])
+        def test_drain(queue, count):
+            del queue[:count]
+        class TestUse:
+            def test_take(self, queue, tmp_path):
+                queue.pop()
+    """
+    write(tmp_path, {"tests/test_queue.py": tests})
+    done = run_reduce(tmp_path, "-m", "pytest", "--error", "pop from empty", "--", "-q", "tests")
+    assert done.code == "[].pop()  # tests/test_queue.py:12\n"
+
+
+def test_a_notebook(tmp_path):
+    count = tmp_path / "shell-runs"
+    count.write_text("")
+    cells = [
+        "%matplotlib inline\n%env PARTS=0\n!pip install nothing-at-all",
+        f"!mkdir -p figs; echo run >> {count}",
+        "%%writefile sharing.py\nimport os\ndef share(total):\n    return total // int(os.environ['PARTS'])",
+        "%%time\nfrom sharing import share\nopen('figs/a', 'w')\nnames = !echo figs\n%time display(share(len(names)))",
+    ]
+    book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    book.cells[0].outputs = [
+        nbformat.v4.new_output("error", ename="Stale", evalue="", traceback=[])
+    ]
+    write(tmp_path / "in", {"my.ipynb": json.dumps(book)})
+    done = run_reduce(tmp_path / "in", "my.ipynb", "--allow-write", count)
+    assert done.code == "1 // 0  # my.ipynb#cell3:4\n"
+    assert count.read_text() == "run\n"
+    assert "installs packages" in done.said
+    assert not (tmp_path / "in" / "figs").exists()
+
+
+def test_a_broken_notebook_names_its_cell(tmp_path):
+    book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, ["1", "2\nx = = 1"])))
+    write(tmp_path, {"a.ipynb": json.dumps(book), "b.ipynb": "{"})
+    assert "a.ipynb#cell2:2: syntax error" in run_reduce(tmp_path, "a.ipynb", status=2).said
+    assert "not a readable notebook" in run_reduce(tmp_path, "b.ipynb", status=2).said
+
+
+def test_compile_with_a_warm_up(bench):
+    code = bench.reduced("""
+        import torch
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return x.exp() + 1
+        net, x = torch.compile(Net(), backend="aot_eager"), torch.ones(1, requires_grad=True)
+        for step in range(4):
+            net(x).sum().backward(retain_graph=step == 3)
+    """)
+    assert (code.count("@torch.compile"), code.count("backward("), code.count("class ")) == (
+        1,
+        2,
+        0,
+    )
+
+
+@pytest.mark.parametrize("keep", [[], ["--keep", "shelf"]])
+def test_a_library(tmp_path, keep):
+    library = "def lift(x):\n    y = x.exp()\n    y += 1\n    return y\n"
+    write(tmp_path / "site-packages", {"shelf/__init__.py": library})
+    code = "import torch, shelf\nshelf.lift(torch.ones(2, requires_grad=True)).sum().backward()\n"
+    done = reduce_code(
+        tmp_path / "in", code, *keep, env={"PYTHONPATH": str(tmp_path / "site-packages")}
+    )
+    assert ("shelf.lift(" in done.code) == bool(keep)
+    assert ("shelf/__init__.py:3 (from failing.py:2)" in done.code) != bool(keep)
+    assert done.result["verdict"]["party"] == "library"
+
+
+def test_a_data_worker_stays_where_the_bug_needs_it(tmp_path):
+    code = """
+        import torch
+        rows = [torch.ones(3, requires_grad=True) * 2 for _ in range(4)]
+        for batch in torch.utils.data.DataLoader(rows, batch_size=2, num_workers=2):
+            print(batch)
+    """
+    done = reduce_code(tmp_path, code)
+    assert "num_workers=1" in done.code
+    assert done.result["signature"]["message"].startswith("stack(): functions with out=")
+
+
+RANKS = """
+    import os, torch, torch.distributed as dist
+    def work(rank, size):
+        dist.init_process_group("gloo", rank=rank, world_size=size)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        y = model(torch.ones(2)).exp()
+        y += 1
+        y.sum().backward()
+    if __name__ == "__main__":
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        if "RANK" in os.environ:
+            work(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29631")
+        torch.multiprocessing.spawn(work, args=(2,), nprocs=2)
+"""
+TORCHRUN = ["-m", "torch.distributed.run", "--no-flatten", "--", "--nproc-per-node=2"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["failing.py"], [*TORCHRUN, "--master-addr=127.0.0.1", "--master-port=29632", "failing.py"]],
+    ids=["spawn", "torchrun"],
+)
+def test_ranks_become_one_process(tmp_path, words):
+    write(tmp_path, {"failing.py": RANKS})
+    done = run_reduce(tmp_path, *words)
+    assert done.result["signature"]["backward_node"] == "ExpBackward0"
+    assert "failing.py:6" in done.result["origins"]
+    assert not any(word in done.code for word in ("spawn", "execv", "init_process_group"))
+
+
+def test_a_crash(tmp_path):
+    code = "import ctypes\nsizes = [3, 0]\nprint(sizes)\nctypes.string_at(sizes[1])\n"
+    done = reduce_code(tmp_path, code, "--signal", "segv")
+    assert done.lines == ["import ctypes", "ctypes.string_at(0)"]
+    assert done.result["signature"]["exception"] == "SIGSEGV"
+    assert done.result["explanation"][-1]["origin"] == "failing.py:4"
+
+
+def test_a_hang_does_not_become_any_endless_loop(tmp_path):
+    code = """
+        import threading
+        left = 3
+        while left:
+            left -= 1
+        threading.Event().wait()
+    """
+    done = reduce_code(tmp_path, code, "--hang", "1.5")
+    assert done.lines == ["import threading", "threading.Event().wait()"]
+
+
+def test_a_flaky_failure_becomes_certain(tmp_path):
+    code = "import random\nprint('start')\ndeck = [0, 1, 1, 1]\nrandom.shuffle(deck)\nrandom.sample(deck, 5 - 5 * deck[0])\n"
+    done = reduce_code(tmp_path / "in", code)
+    assert "flaky" in done.said
+    assert all("ValueError" in run_alone(done.code, tmp_path / "alone").stderr for _ in range(5))
+
+
+def test_the_seed_is_written_in_where_luck_is_needed(bench):
+    from reducer.search.stability import dependable
+
+    program = program_of("import torch\nassert torch.rand(1).item() > 0.5\n")
+    assert "torch.manual_seed(0)" in dependable(bench.judge(program), program, 20).code
+
+
+def test_a_race_keeps_its_rate(tmp_path):
+    code = "import os\nprint('start')\nassert os.urandom(1) < b'\\x80'\n"
+    done = reduce_code(tmp_path, code, "--no-flatten")
+    assert "start" not in done.code
+    assert done.result["verified"]["reproduced"] >= done.result["verified"]["runs"] * 0.3
+
+
+def test_the_sequential_test_reads_only_what_it_needs():
+    results = iter([True] * 30)
+    assert keeps_the_rate(results, 0.5)
+    assert len(list(results)) == 26
+    assert not keeps_the_rate([True, False, False, False, False, False, False, False] * 5, 0.5)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+def test_an_extension_is_built_once(tmp_path):
+    native = """
+        #include <Python.h>
+        static PyObject* refuse(PyObject*, PyObject*) { return PyErr_Format(PyExc_OSError, "native"); }
+        static PyMethodDef methods[] = {{"refuse", refuse, METH_VARARGS, ""}, {}};
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", "", -1, methods};
+        PyMODINIT_FUNC PyInit_native() { return PyModule_Create(&module); }
+    """
+    builds = tmp_path / "builds"
+    write(
+        tmp_path,
+        {
+            "builds": "",
+            "c++": f'#!/bin/sh\ncase "$*" in *native.cpp*) echo >> {builds};; esac\nexec c++ "$@"\n',
+        },
+    )
+    (tmp_path / "c++").chmod(0o755)
+    write(tmp_path / "in", {"native.cpp": native})
+    code = "from torch.utils.cpp_extension import load\nm = load('native', ['native.cpp'])\nm.refuse(1, 2)\n"
+    done = reduce_code(
+        tmp_path / "in", code, "--allow-write", builds, env={"CXX": str(tmp_path / "c++")}
+    )
+    assert done.result["needs"] == ["native.cpp"]
+    assert builds.read_text() == "\n"
+
+
+def test_the_probe_runs_under_python_3_7(tmp_path):
+    done = reduce_code(tmp_path, PLAIN, "--python", python_at("3.7"))
+    assert done.code == "1 // 0  # failing.py:3\n"
+
+
+def test_the_whole_probe_is_python_3_7():
+    probe = device.__file__.replace("program/device.py", "probe")
+    code = "import ast, glob, sys\nfor p in glob.glob(sys.argv[1] + '/**/*.py', recursive=True): ast.parse(open(p).read())"
+    assert subprocess.run([python_at("3.7"), "-c", code, probe]).returncode == 0
+
+
+def test_a_regression_stays_one(tmp_path):
+    code = "import math\nprint(1)\nvalue = math.prod([2, 3])\n"
+    done = reduce_code(
+        tmp_path / "in", code, "--python", python_at("3.7"), "--passes-on", sys.executable
+    )
+    assert done.lines == ["import math", "math.prod([])"]
+    assert (
+        "does not pass"
+        in reduce_code(tmp_path / "in", PLAIN, "--passes-on", sys.executable, status=1).said
+    )
+
+
+def test_cold_subprocesses_where_a_fork_differs(tmp_path):
+    code = "import sys\nprint(1)\nassert '_reduce_probe.server' in sys.modules\n"
+    assert "using cold subprocesses" in reduce_code(tmp_path, code).said
+
+
+def test_a_lighter_level_where_recording_changes_the_failure(tmp_path):
+    code = "import torch\nx = torch.ones(1)\nassert torch.overrides.has_torch_function((x,))\n"
+    assert "recording changes the failure" in reduce_code(tmp_path, code, "--max-time", "40").said
+
+
+def test_device_cpu_retargets_every_module(tmp_path):
+    write(tmp_path, {"parts.py": "import torch\nW = torch.ones(2, device='cuda:1').cuda()\n"})
+    done = reduce_code(
+        tmp_path, "import parts\n" + SPOILED.replace(".exp", ".cuda(0).exp"), "--device", "cpu"
+    )
+    assert done.result["signature"]["backward_node"] == "ExpBackward0"
+
+
+def test_retargeting():
+    code = source("""
+        d = torch.device(f"cuda:{rank}")
+        if d.type == "cuda": torch.cuda.set_device(rank)
+    """)
+    assert (
+        device.retarget(program_of(code), "cpu").code
+        == 'd = torch.device(f"cpu")\nif d.type == "cuda": None\n'
+    )
+    assert 'set_default_device("cuda")' in device.retarget(program_of(SPOILED), "cuda").code
+
+
+def test_jobs_are_spread_over_the_gpus_that_are_visible(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    chosen = Device.parse("cuda:0,cuda:2")
+    assert [chosen.environment(job)["CUDA_VISIBLE_DEVICES"] for job in range(3)] == ["4", "7", "4"]
+
+
+def test_a_missing_device(tmp_path):
+    done = reduce_code(tmp_path, SPOILED, "--device", "cuda:63", status=2)
+    assert "the device cuda:63 is not available" in done.said
+
+
+def test_running_out_of_shared_memory_is_no_verdict(bench):
+    before = bench.runner.executions
+    bench.run("raise RuntimeError('CUDA out of memory')")
+    assert bench.runner.executions == before + 2
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_a_bug_found_on_a_gpu_moves_to_the_cpu(tmp_path):
+    done = reduce_code(tmp_path, SPOILED.replace(".exp", ".cuda().exp"), "--device", "cuda:0")
+    assert done.result["needs_device"] is False
+    assert "cuda" not in done.code
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_a_device_side_assert_stays_on_the_gpu(tmp_path):
+    code = "import torch\nx = torch.ones(3).cuda()\nx[torch.tensor([7]).cuda()]\nprint(x.sum())\n"
+    done = reduce_code(tmp_path, code, "--error", "device-side assert")
+    assert done.result["needs_device"] is True
+    assert "failing.py:3" in done.result["origins"]
