@@ -69,5 +69,5 @@ def main(
 
         options["output"] = options["output"] or _default_output(module or Path(words[0]).stem)
         with Terminal(quiet, verbose) as terminal:
-            choices = {"flatten": not no_flatten, "fix": not no_fix}
-            terminal.show_fix(reduce(file, args=args, _progress=terminal, **choices, **options))
+            options.update(flatten=not no_flatten, fix=not no_fix)
+            terminal.show_fix(reduce(file, args=args, _progress=terminal, **options))

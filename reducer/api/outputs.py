@@ -63,7 +63,8 @@ class Outputs:
 
     def _take_lock(self, path: Path) -> None:
         digest = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
-        self._lock = Path(tempfile.gettempdir(), f"reduce-{os.getuid()}-{digest}.lock").open("a")
+        name = Path(tempfile.gettempdir(), f"reduce-{os.getuid()}-{digest}.lock")
+        self._lock = name.open("a")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

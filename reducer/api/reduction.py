@@ -24,6 +24,7 @@ from reducer.result import Result, _Details
 from reducer.runner.run import Run
 from reducer.runner.runner import Runner
 from reducer.search import state
+from reducer.search.state import State
 from reducer.search.facts import facts_of
 from reducer.search.judge import Judge, OutOfTime
 from reducer.search.observe import Observation, Observer
@@ -35,7 +36,7 @@ SYSTEM_FILES = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib")
 
 
 class Reduction:
-    state: state.State
+    state: State
     search: Search
     judge: Judge
 
@@ -85,7 +86,7 @@ class Reduction:
         self.search.descent.began = request.began - self.earlier[1]
         self._save_state(self.state.best)
 
-    def _first_state(self, runner: Runner) -> state.State:
+    def _first_state(self, runner: Runner) -> State:
         request = self.request
         limits = [it for it in (request.timeout, request.max_time) if it is not None]
 
@@ -117,7 +118,7 @@ class Reduction:
         inputs = [os.fspath(request.file or ""), *program.sources, *read]
         existing = [it for it in dict.fromkeys(inputs) if (request.folder / it).is_file()]
         digests = state.digests_of(existing[:2000], request.folder)
-        return state.State(request.identity(), digests, program, observation, program)
+        return State(request.identity(), digests, program, observation, program)
 
     def _passing_runner(self) -> Runner | None:
         request = self.request

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from dataclasses import dataclass, replace
+from typing import Any
 
 from reducer.explain.remedies import remedies
 from reducer.failure.outcome import Failure, Outcome
@@ -37,15 +38,9 @@ class Fixer:
         users = tuple(frame for frame in failure.sites.get("raised", ()) if frame.is_users)
         return next(map(str, origins_of(users, program)), None)
 
-    def visits_in(self, hits: list[list[object]], program: Program) -> int:
-        return max(
-            (
-                int(str(count))
-                for path, line, count in hits
-                if self.line in map(str, program.origins_at(str(path), int(str(line))))
-            ),
-            default=0,
-        )
+    def visits_in(self, hits: list[Any], program: Program) -> int:
+        places = ((program.origins_at(path, line), count) for path, line, count in hits)
+        return max((n for at, n in places if self.line in [str(it) for it in at]), default=0)
 
     def find(self) -> Fix | None:
         observation = self.judge.observation

@@ -85,8 +85,7 @@ def _before(statement: Node, code: str) -> Edit:
 
 
 def _written_container(statement: Node) -> Node | None:
-    targets = [it["target"] for it in statement.all("targets")] or [statement.get("target")]
-    target = targets[0]
+    target = (statement.all("targets") or [statement])[0].get("target")
     if target is None or target.kind != "Subscript":
         return None
     while target.kind == "Subscript":

@@ -46,12 +46,12 @@ def _alone(call: Node) -> Iterator[Edit]:
         backend = plain[0] if plain else keyword(call, "backend")
         first = backend["value"].text if backend else call.own('"gloo"')
         yield call.becomes(call["func"].text + "(" + first + call.own(f", {ALONE})"))
-    elif name in ("spawn", "start_processes") and (worker := plain[:1] or [keyword(call, "fn")])[0]:
+    worker = plain[0] if plain else keyword(call, "fn")
+    if name in ("spawn", "start_processes") and worker is not None:
         given = plain[1] if len(plain) > 1 else keyword(call, "args")
         arguments = [call.own("0")]
         if given is not None and given["value"].kind in ("Tuple", "List"):
             arguments += map(item_text, given["value"].all("elements"))
         elif given is not None:
             arguments.append("*" + given["value"].text)
-        if function := worker[0]:
-            yield call.becomes(function["value"].text + "(" + Text.join(arguments, ", ") + ")")
+        yield call.becomes(worker["value"].text + "(" + Text.join(arguments, ", ") + ")")

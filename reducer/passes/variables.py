@@ -49,7 +49,8 @@ def _is_written(read: Node) -> bool:
 
 
 def inline_attributes(view: View) -> Iterator[Change]:
-    stores, reads = defaultdict(list), defaultdict(list)
+    stores: dict[str, list[Node]] = defaultdict(list)
+    reads: dict[str, list[Node]] = defaultdict(list)
     for node in view.tree.of("Attribute"):
         if not view.is_imported(node) and not node.inside("Import", "ImportFrom"):
             (stores if is_stored(node) else reads)[node["attr"].code].append(node)

@@ -191,7 +191,8 @@ class Exporter:
         if event.kind == "region":
             described["function"] = event.function
         elif event.kind == "wrapped":
-            described["options"] = self.arguments(*event.function.options, [], None)
+            args, kwargs = event.function.options
+            described["options"] = self.arguments(args, kwargs, [], None)
         elif event.kind == "function":
             described["module"] = event.function.__module__
             described["definition"] = regions.definition_of(event.function.forward)

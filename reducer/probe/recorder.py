@@ -91,7 +91,7 @@ class Callback:
             return self.function(*args, **kwargs)
         invocation, outer = Invocation(self), recorder.invocation
         self.invocations.append(invocation)
-        hidden = {}
+        hidden: dict[int, Value] = {}
         for argument in args:
             if isinstance(argument, torch.Tensor):
                 known = hidden.setdefault(id(argument), recorder.value_of(argument))

@@ -26,7 +26,7 @@ class Wrapper:
         self.options = recorder.encode(options, [], [])
         self.callback = Callback(recorder, function)
         # Scripted instances of one class share their compiled code, and so its warm-up.
-        self.identity = type(function) if maker == "torch.jit.script" else self
+        self.identity: Any = type(function) if maker == "torch.jit.script" else self
         if inspect.isroutine(function) and maker == "torch.jit.script":
             self.identity = function
         self.last_call: Any = None

@@ -77,7 +77,7 @@ def _report_on_the_way_out() -> None:
             report(sys.exc_info()[1])
         leave(code)
 
-    sys.excepthook, sys.exit = on_error, on_exit  # type: ignore[assignment]
+    sys.excepthook, sys.exit = on_error, on_exit
     atexit.register(report, None)
 
 

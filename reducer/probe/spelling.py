@@ -60,7 +60,7 @@ def defaults_of(function: Any) -> dict[str, Any]:
 
 def _trusted_stand_in(function: Any) -> bool:
     """Stand-ins are written for torch's tests, and few have been checked against the real thing."""
-    return function.__name__.startswith(("conv", "gelu", "linear", "scaled_dot", "avg_pool"))
+    return str(function.__name__).startswith(("conv", "gelu", "linear", "scaled_dot", "avg_pool"))
 
 
 def literal(value: Any) -> str:

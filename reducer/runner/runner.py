@@ -204,7 +204,8 @@ class Runner:
             (folder / "t").mkdir(parents=True)
             cwd = self.workspace.lay_out(run.program, root)
             greeting = server.wait_until_ready()
-            request = self._request(job, run, folder, cwd, root) | {"cold": cold, "preload": []}
+            request = self._request(job, run, folder, cwd, root)
+            request.update(cold=cold, preload=[])
             if not cold:
                 self.implied_modules = self.implied_modules or frozenset(greeting["implied"])
                 request["preload"] = self.modules[server.modules_sent :]

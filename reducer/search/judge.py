@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import statistics
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -148,9 +149,9 @@ class Judge:
     def outcomes(self, runs: Iterable[Run], runner: Runner | None = None) -> Iterator[Outcome]:
         """In order, a core's worth at a time, so that a reader may stop early."""
         runner, waiting = runner or self.runner, iter(runs)
-        while batch := [
-            runner.submit(it) for it in itertools.islice(waiting, runner.settings.jobs)
-        ]:
+        # Threads that compete for the cores race differently from how they will for the user.
+        width = runner.settings.jobs if self.rate is None else 1
+        while batch := [runner.submit(it) for it in itertools.islice(waiting, width)]:
             try:
                 for ticket in batch:
                     while not ticket.future.done():
@@ -164,7 +165,7 @@ class Judge:
         outcomes = list(self.outcomes([self.run_of(program)] * runs))
         shown = [it for it in outcomes if self.signature.matches(it.failure, program)]
         self._usual_endings |= {_ending(it) for it in outcomes}
-        self.seconds = max((it.seconds for it in shown), default=self.seconds)
+        self.seconds = statistics.median([it.seconds for it in shown] or [self.seconds])
         return len(shown)
 
     def _keeps_the_rate(self, program: Program, rate: float) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from reducer.search.stability import Verified
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
 SAVE_SECONDS, SAVE_SHRINKAGE = 2.0, 0.5  # a save costs an execution
 RATE_RUNS = 12
+THREADS = re.compile(r"set_num_threads\((?!1\))|threading|ThreadPool|openmp")
+SHORT_RUN = 60  # seconds; a longer program is not run six times on suspicion of a race
 UNRELIABLE_TRIES = 3  # programs that fail only sometimes, before the first of them is taken
 
 
@@ -29,7 +32,6 @@ UNRELIABLE_TRIES = 3  # programs that fail only sometimes, before the first of t
 class Choices:
     flatten: bool = True
     keep: tuple[str, ...] = ()
-    coverage: bool = True
 
 
 class Search:
@@ -51,7 +53,8 @@ class Search:
     def run(self) -> None:
         descent, observation = self.descent, self.judge.observation
         start = descent.current
-        if observation.is_racy:
+        is_suspect = THREADS.search(start.code) and observation.cold_seconds < SHORT_RUN
+        if observation.is_racy or (is_suspect and self.judge.count_failures(start, 6) < 6):
             self._treat_as_race()
         is_flat = False
         may_flatten = self.choices.flatten and not self._needs_data_workers()
@@ -98,8 +101,7 @@ class Search:
         for rewrite in order.RESHAPING:
             descent.rewrite(rewrite, may_grow=True)
         self._unload()
-        skipped = () if self.choices.coverage else order.OPENING[:2]
-        self._run_all(it for it in order.OPENING if it not in skipped)
+        self._run_all(order.OPENING)
 
     def _unload(self) -> None:
         for rewrite in order.UNLOADING:
@@ -165,6 +167,7 @@ class Search:
                 self._descend(may_flatten=False, uphill=False)
 
     def _treat_as_race(self) -> None:
+        self.judge.rate = 1
         self.judge.count_failures(
             self.descent.current, 2
         )  # Sets a timeout without the build in it.

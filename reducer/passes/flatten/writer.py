@@ -55,8 +55,8 @@ class Writer:
                 "",
             ):
                 imports.append(f"import {module}\n")
-        lines = [*dict.fromkeys(imports), *self.preamble.values(), *(f"{it}\n" for it in settings)]
-        return Text.join([*lines, body])
+        head = "".join(dict.fromkeys(imports)) + Text.join(self.preamble.values())
+        return head + "".join(f"{setting}\n" for setting in settings) + body
 
     def add(self, block: Block, code: str, event: Event, with_mode: bool = True) -> None:
         origin = self.sources.origin(event.stack, self.roles.get(event, ""))
