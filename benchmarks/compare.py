@@ -28,7 +28,9 @@ def contestants(groups):
         )  # fmt: skip
 
     def theirs(name, is_warm):
-        return lambda folder, error, it: peers.run_peer(name, folder, error, is_warm, it.jobs, it.limit)
+        return lambda folder, error, it: peers.run_peer(
+            name, folder, error, is_warm, it.jobs, it.limit
+        )
 
     yield "reduce", ours("")
     for name, before in STAGES.items() if "stages" in groups else ():
@@ -73,7 +75,14 @@ def main():
             with copy_of(home) as folder, peak_memory() as peak:
                 result = runs[name] = run(folder, error, options)
             seconds = f"{result['seconds']:.0f}" + "+" * (not result["complete"])
-            cells = (f"`{case}`", name, result["tokens"]["after"], result["executions"], seconds, peak[0])
+            cells = (
+                f"`{case}`",
+                name,
+                result["tokens"]["after"],
+                result["executions"],
+                seconds,
+                peak[0],
+            )
             print("| " + " | ".join(map(str, cells)) + " |", flush=True)
         plot({case: runs for case, runs in results.items() if runs}, options.plot)
 

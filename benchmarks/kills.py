@@ -40,7 +40,9 @@ def main():
     for _ in range(options.count):
         with copy_of(case) as folder:
             mark, moment = uuid.uuid4().hex, chance.uniform(0, whole)
-            process = subprocess.Popen(command, cwd=folder, env=os.environ | {"KILLS_MARK": mark}, **quiet)
+            process = subprocess.Popen(
+                command, cwd=folder, env=os.environ | {"KILLS_MARK": mark}, **quiet
+            )
             time.sleep(moment)
             process.kill()
             process.wait()
@@ -49,13 +51,20 @@ def main():
                 time.sleep(0.1)
             output, state = folder.parent / "out.py", "none"
             if output.exists():
-                alone = subprocess.run([sys.executable, output], cwd=folder, capture_output=True, text=True)
+                alone = subprocess.run(
+                    [sys.executable, output], cwd=folder, capture_output=True, text=True
+                )
                 state = "reproduces" if error in alone.stderr else "BROKEN"
             subprocess.run([*command, "--resume"], cwd=folder, check=True, **quiet)
             result = json.loads((folder.parent / "out.json").read_text())
-        is_verified = result["complete"] and result["verified"]["reproduced"] == result["verified"]["runs"]
+        is_verified = (
+            result["complete"] and result["verified"]["reproduced"] == result["verified"]["runs"]
+        )
         bad += state == "BROKEN" or bool(left) or not is_verified
-        print(f"killed at {moment:.1f} s: file {state}, {len(left)} processes, resumed {is_verified}", flush=True)
+        print(
+            f"killed at {moment:.1f} s: file {state}, {len(left)} processes, resumed {is_verified}",
+            flush=True,
+        )
     print(f"{options.count - bad} of {options.count} hold")
     sys.exit(bool(bad))
 

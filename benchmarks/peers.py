@@ -95,7 +95,9 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
                 if outcome.failure and outcome.failure.contains(error):
                     runner.learn(outcome.modules)
                     if tokens(code) < history[-1]["tokens"]:
-                        history.append({"seconds": time.monotonic() - began, "tokens": tokens(code)})
+                        history.append(
+                            {"seconds": time.monotonic() - began, "tokens": tokens(code)}
+                        )
                     self.wfile.write(b"y")
 
     address, test = str(folder.parent / "socket"), folder.parent / "test"
@@ -105,7 +107,9 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
         server.block_on_close = False
         threading.Thread(target=server.serve_forever, daemon=True).start()
         quiet = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
-        peer = subprocess.Popen(commands(test, jobs)[name], cwd=folder, start_new_session=True, **quiet)
+        peer = subprocess.Popen(
+            commands(test, jobs)[name], cwd=folder, start_new_session=True, **quiet
+        )
         with suppress(subprocess.TimeoutExpired):
             peer.wait(limit)
         status, seconds = peer.poll(), time.monotonic() - began

@@ -51,8 +51,14 @@ def main():
     torch = Path(importlib.util.find_spec("torch").origin).parent
     found = collections.defaultdict(list)
     for home in (Path(os.__file__).parent, torch):
-        paths = (it for it in sorted(home.rglob("*.py")) if "site-packages" not in str(it.relative_to(home)))
-        for path in chance.sample([it for it in paths if 500 < it.stat().st_size < LARGEST], count // 2):
+        paths = (
+            it
+            for it in sorted(home.rglob("*.py"))
+            if "site-packages" not in str(it.relative_to(home))
+        )
+        for path in chance.sample(
+            [it for it in paths if 500 < it.stat().st_size < LARGEST], count // 2
+        ):
             try:
                 for problem in problems_in(path, chance):
                     found[problem].append(path)

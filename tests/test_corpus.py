@@ -18,7 +18,7 @@ from reducer.errors import InputError
 COMMAND = [REDUCE + "-corpus", "cases", "-o", "out"]
 CASES = {
     "bare/failing.py": PLAIN,
-    "group/twin/failing.py": "left = 0\nprint(9 // left)\n",
+    "group/twin/failing.py": "left = 0\nprint(1 // left)\n",
     "mended/failing.py": "print(1)\n",
     "changed/failing.py": PLAIN,
     "changed/case.yaml": "error: <b>other</b> | text\n",

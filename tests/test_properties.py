@@ -111,7 +111,7 @@ STEPS = [
     "{0} = F.linear({1}, {2}, w[0])", "{0} = {1} + 1; {0}[:, 0] += {2}[1]",
     "{0} = {1} * 1; {0}.t()[0].mul_(3)", "{0} = torch.cat([{1}, {2}])[1:3]",
     "{0} = {1} * {2}.detach()", "{0} = torch.stack({1}.unbind(1)).softmax(dim=-1)",
-    "with torch.no_grad(): {0} = {1} * 2", "{0} = {1} * 1; {0}.register_hook(lambda g: g * 2)",
+    "with torch.no_grad(): {0} = {1} * 2", "{0} = {1} * w; {0}.register_hook(lambda g: g * 2)",
     "{0} = checkpoint(lambda t: t.sin() * w, {1}, use_reentrant=False)",
     "{0} = {1} + torch.randn(2, 2)", "{0} = torch.where({1} > 0, {1}, {2})",
 ]  # fmt: skip

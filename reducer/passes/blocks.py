@@ -29,7 +29,10 @@ def unwrap_blocks(view: View) -> Iterator[Change]:
         if statement.kind in ("If", "Try", "TryStar"):
             branches = list(_branches(statement))
             yield from (_unwrapped(statement, branch) for branch in branches)
-            yield from ([branch.removed()] for branch in branches[1:])
+            if statement.kind == "If" or len(branches) > 2:
+                has_else = statement.kind != "If" and statement.get("orelse")
+                spare = (it for it in branches[1:] if not (has_else and "Handler" in it.kind))
+                yield from ([branch.removed()] for branch in spare)
         elif statement.kind == "Match":
             yield from (_unwrapped(statement, case) for case in statement.all("cases"))
         elif statement.kind == "With":

@@ -76,6 +76,8 @@ def _calls_through(view: View, read: Node) -> list[Node]:
         return []
     if method_name(call) == "checkpoint":
         return [call]
+    if is_callee(call):  # `vmap(f)(x)`
+        return [call.parent]
     pair = assignment(call.statement)
     if method_name(call) in ("script", "compile") and pair and pair[0] in view.scopes.variables:
         return [it.parent for it in view.scopes.readers(pair[0]) if is_callee(it)]

@@ -96,7 +96,7 @@ def absorb_submodules(view: View) -> Iterator[Change]:
         call, holder = reads[0].parent, reads[0].inside("ClassDef")
         pair = assignment(call.statement)
         methods = {it["name"].code: it for it in definition.body if it.kind == "FunctionDef"}
-        if holder and pair and pair[1] is call and pair[0].code.startswith("self."):
+        if holder and pair and pair[1] is call and re.fullmatch(r"self\.\w+", pair[0].code):
             yield _absorbed(view, definition, methods, holder, pair)
 
 

@@ -129,8 +129,14 @@ def drop_punctuation(view: View) -> Iterator[Change]:
         for last in (holder.all("args") or holder.all("params"))[-1:]:
             if last.code.endswith(",") and last.end >= holder.end - 1:
                 yield [last.becomes(item_text(last))]
+    for argument in view.tree.of("Arg"):
+        items = argument["value"].all("elements")
+        if argument.cst.star == "*" and items:
+            listed = Text.join(map(item_text, items), ", ")
+            yield [Edit(argument.start, argument["value"].end, listed)]
     for opening in view.tree.of("LeftParen"):
         node = opening.parent
         is_free = node.parent.kind in ("Assign", "Return", "Arg", "Expr", "AugAssign", "Element")
-        if isinstance(node.cst.lpar, (list, tuple)) and (is_free or strength(node) == ATOM):
+        is_atom = strength(node) >= ATOM - (node.parent.kind != "Attribute")
+        if isinstance(node.cst.lpar, (list, tuple)) and (is_free or is_atom):
             yield [node.becomes(node.bare)]

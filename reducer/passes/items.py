@@ -14,10 +14,10 @@ ONE_BY_ONE = 8  # items; longer lists are only halved
 def drop_annotations(view: View) -> Iterator[Change]:
     for node in view.tree.of("Annotation"):
         holder = node.parent
-        if holder.kind != "AnnAssign":
+        if holder.kind == "Param" and (default := holder.get("default")):
+            yield [Edit(node.start, default.start, default.own("="))]
+        elif holder.kind != "AnnAssign":
             yield [node.removed()]
-            if holder.kind == "Param" and (default := holder.get("default")):
-                yield [Edit(node.start, default.start, default.own("="))]
         elif holder.get("value") and holder.statement.parent.parent.kind != "ClassDef":
             yield [node.removed()]  # In a class it may declare a field.
     for node in view.tree.of("TypeParameters"):

@@ -37,7 +37,8 @@ def drop_parameters(view: View) -> Iterator[Change]:
         for parameter in given:
             if parameter not in unread and not parameter.cst.star:
                 yield from _made_constant(view, function, parameter, calls)
-            if parameter.get("default"):
+        for parameter in [it for it in given if it.get("default")][:1]:
+            if all(argument_for(function, parameter, call) for call in calls):
                 yield [Edit(parameter["name"].end, parameter["default"].end, EMPTY)]
 
 

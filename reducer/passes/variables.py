@@ -32,7 +32,7 @@ def inline_variables(view: View) -> Iterator[Change]:
         reads = scopes.readers(name)
         if not reads or any(scopes.definitions(read) != [name] for read in reads):
             continue
-        if value.kind != "Name" and any(_is_written(read) for read in reads):
+        if (value.kind != "Name" or is_constant(value)) and any(map(_is_written, reads)):
             continue
         is_cheap = is_constant(value) and value.kind != "List"
         if is_cheap or value.kind in ("Name", "Attribute"):
@@ -45,7 +45,9 @@ def _is_written(read: Node) -> bool:
     holder = read.parent
     if holder.kind == "Subscript" and holder["value"] is read:
         return is_stored(holder) or holder.parent.get("target") is holder
-    return holder.kind in ("AugAssign", "Del") and holder["target"] is read
+    return read.inside("Del") is not None or (
+        holder.kind == "AugAssign" and holder["target"] is read
+    )
 
 
 def inline_attributes(view: View) -> Iterator[Change]:
@@ -57,6 +59,8 @@ def inline_attributes(view: View) -> Iterator[Change]:
     for name, (store, *others) in stores.items():
         pair = assignment(store.statement)
         if others or not pair or pair[0] is not store or not reads[name]:
+            continue
+        if any(map(_is_written, reads[name])):
             continue
         value = pair[1]
         is_local = any(frame_of(it).kind != "Module" for it in _bindings_read_by(view, value))
@@ -76,7 +80,8 @@ def _inline_class_fields(view: View, reads: dict[str, list[Node]]) -> Iterator[C
             field = line.simple
             value = field.get("value") if field.kind in ("Assign", "AnnAssign") else None
             names = view.scopes.bound_by(line) if value and is_constant(value) else []
-            if value and len(names) == 1 and (found := reads[names[0].code]):
+            found = reads[names[0].code] if len(names) == 1 else []
+            if value and found and not any(map(_is_written, found)):
                 yield [line.removed(), *(replaced_by(read, value) for read in found)]
 
 

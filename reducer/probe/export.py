@@ -12,6 +12,7 @@ import torch
 from . import regions, spelling
 from .blame import Blame
 from .events import Code, Event, Invocation, Use, describe
+from .literals import literal
 from .recorder import PLAIN, Callback, Recorder
 
 ANCESTORS = 4000  # calls that the failure depends on, nearest first
@@ -140,7 +141,7 @@ class Exporter:
             return ["dict", [[repr(key), self.argument(item, uses)] for key, item in value.items()]]
         if isinstance(value, (list, tuple)):
             return [type(value).__name__, [self.argument(item, uses) for item in value]]
-        return spelling.literal(value)
+        return literal(value)
 
     def arguments(self, args: Any, kwargs: Any, uses: list[Use], function: Any) -> dict[str, Any]:
         defaults = spelling.defaults_of(function) if callable(function) else {}

@@ -67,6 +67,7 @@ QUERIES = frozenset(
     ]
 )
 HOOKS = ("register_hook", "register_post_accumulate_grad_hook")
+REGIONS = ("wrapped", "region")
 MUTATORS = ("__setitem__", "retain_grad", *HOOKS)
 # Written in Python around dozens of calls, which say more than its 25 arguments.
 COMPOSITES = ("multi_head_attention_forward",)
@@ -137,6 +138,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         # The engine replays views through the mode, holding a lock that reading them would need.
         if is_engine(sys._getframe().f_back):
             return function(*args, **kwargs)
+        outer = self.running
+        if outer is not None and outer.kind in REGIONS and outer.within is self.invocation:
+            return function(*args, **kwargs)  # The transform's own work, not its callback's.
         name, kind = getattr(function, "__name__", ""), "call"
         if name in ("__get__", "__set__"):
             name, kind = getattr(function.__self__, "__name__", ""), name[2:5]

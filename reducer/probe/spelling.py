@@ -1,4 +1,4 @@
-"""The public names of torch's functions, and the source text of plain values."""
+"""The public names of torch's functions, and the source text of a tensor's values."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import sys
 from typing import Any
 
 import torch
+
+from .literals import literal
 
 # Earlier namespaces win: `F.conv2d` is documented and `torch.conv2d` is not.
 NAMESPACES = (
@@ -61,14 +63,6 @@ def defaults_of(function: Any) -> dict[str, Any]:
 def _trusted_stand_in(function: Any) -> bool:
     """Stand-ins are written for torch's tests, and few have been checked against the real thing."""
     return str(function.__name__).startswith(("conv", "gelu", "linear", "scaled_dot", "avg_pool"))
-
-
-def literal(value: Any) -> str:
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
-    if isinstance(value, list):
-        return "[" + ", ".join(map(literal, value)) + "]"
-    return "..." if value is Ellipsis else repr(value)
 
 
 def contents(tensor: Any) -> str:

@@ -6,6 +6,7 @@ import builtins
 import sys
 from typing import Any
 
+from .literals import literal
 from .notes import note
 
 LONGEST_TEXT = 400
@@ -48,19 +49,19 @@ def _capture(value: Any, depth: int = 0) -> Any:
 
 
 def _finish(captured: Any) -> Any:
-    from . import events, spelling
-
     if captured is None:
         return None
     kind, content = captured[:2]
     if kind == "plain":
-        return spelling.literal(content)
+        return literal(content)
     if kind == "dataset":
         return [kind, [_finish(_capture(content[index], 1)) for index in (len(content) - 1, 0)]]
     if kind == "dict":
         return [kind, [[key, _finish(item)] for key, item in content]]
     if kind != "tensor":
         return [kind, [_finish(item) for item in content]]
+    from . import events, spelling
+
     described = events.describe(content)
     if captured[2] is not None:
         described["contents"] = spelling.contents(captured[2])

@@ -67,6 +67,9 @@ def _cores(trace: Trace) -> Iterator[frozenset[int]]:
         yield frozenset(event.serial for event in events)
     raised, forward = trace.roles["raised"], trace.roles.get("forward")
     whole = {event.serial for event in events}
+    innermost = {trace.owners[it.within].serial for it in events if it.within in trace.owners}
+    if any(trace.events[serial].within is not None for serial in innermost):
+        yield frozenset(whole | innermost)
     whole |= {outer.serial for outer in trace.enclosing(raised)}
     for event in events:
         whole |= {it.serial for it in trace.enclosing(event) if it.kind == "function"}
@@ -82,6 +85,8 @@ def _cores(trace: Trace) -> Iterator[frozenset[int]]:
 def _near(trace: Trace, core: frozenset[int]) -> Iterator[frozenset[int]]:
     """The core alone, with the calls that connect it, and with what has warmed it up."""
     kept = set(core)
+    if any(trace.events[serial].within is not None for serial in core):
+        yield core  # The calls at fault are known, so the rest of the callback may not matter.
     for event in trace.in_order(core):
         kept |= {inner.serial for inner in trace.body_of(event) if event.kind != "call"}
     yield frozenset(kept)

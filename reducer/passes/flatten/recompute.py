@@ -16,8 +16,12 @@ class Recomputation:
         self.twins = dict(zip(second.parameters, first.parameters, strict=False))
         self.first_values = {use.value for event in before for _, use in event.outputs}
         self.stand_ins: dict[int, Use] = {}  # what the first run used where a new value is used
-        one_run, other_run = ([(it.function, it.stack[:1]) for it in run] for run in (before, again))
-        for tag, i, i_end, j, j_end in SequenceMatcher(None, one_run, other_run, False).get_opcodes():
+        one_run, other_run = (
+            [(it.function, it.stack[:1]) for it in run] for run in (before, again)
+        )
+        for tag, i, i_end, j, j_end in SequenceMatcher(
+            None, one_run, other_run, False
+        ).get_opcodes():
             self.events += before[i:i_end]
             if tag == "equal":
                 for one, other in zip(before[i:i_end], again[j:j_end], strict=True):

@@ -55,7 +55,8 @@ class Writer:
                 "",
             ):
                 imports.append(f"import {module}\n")
-        head = "".join(dict.fromkeys(imports)) + Text.join(self.preamble.values())
+        kept = (text for code, text in self.preamble.items() if code not in imports)
+        head = "".join(dict.fromkeys(imports)) + Text.join(kept)
         return head + "".join(f"{setting}\n" for setting in settings) + body
 
     def add(self, block: Block, code: str, event: Event, with_mode: bool = True) -> None:
