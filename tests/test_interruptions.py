@@ -147,3 +147,10 @@ def test_the_same_seed_gives_the_same_result_at_any_width(tmp_path):
     code = "rows = [[3, 1], [2, 0], [5, 5]]\nout = {}\nfor a, b in rows:\n    out[a] = divmod(a * 7, b)\n"
     results = {reduce_code(tmp_path, code, "-j", jobs).code for jobs in "124"}
     assert len(results) == 1
+
+
+def test_max_time_shorter_than_the_first_run_gives_the_original(tmp_path):
+    write(tmp_path, {"unrelated.txt": "x"})
+    done = reduce_code(tmp_path, "import time\ntime.sleep(1)\n" + PLAIN, "--max-time", "0.5")
+    assert (done.result["complete"], done.result["needs"]) == (False, [])
+    assert "return total // parts  # failing.py:5" in done.code

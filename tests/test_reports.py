@@ -22,12 +22,14 @@ def deq(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deq")
     shutil.copyfile(SCRIPTS / "deq_anderson/failing.py", folder / "failing.py")
     files = {"output": "out.py", "json": "out.json", "html": "out.html"}
-    return reducer.reduce("failing.py", cwd=folder, error="modified by an inplace", **files), folder
+    return reducer.reduce(
+        "failing.py", cwd=folder, error="modified by an inplace", jobs=2, **files
+    ), folder
 
 
 def test_the_deq_script_end_to_end(deq, tmp_path):
     result, folder = deq
-    assert (result.complete, result.backward_node, result.reproduced) == (True, "BmmBackward0", 3)
+    assert (result.complete, result.backward_node, result.reproduced) == (True, "BmmBackward0", 2)
     assert result.origins == ("failing.py:35", "failing.py:36", "failing.py:128")
     assert (folder / "out.py").read_text() == result.source
     assert result.tokens_after <= 50
@@ -36,7 +38,7 @@ def test_the_deq_script_end_to_end(deq, tmp_path):
     assert "modified by an inplace operation" in run_alone(program, tmp_path).stderr
     for part in (
         "Traceback (most",
-        "3 of 3 runs",
+        "2 of 2 runs",
         "PyTorch version: 2.",
         "Is CUDA",
         "+        images =",
@@ -126,3 +128,12 @@ def test_a_terminal_shows_progress_during_a_slow_first_run(tmp_path, colour):
     assert process.communicate()[0] == b"1 // 0  # failing.py:5\n"
     assert b"running the program, 2 s" in shown
     assert bool(re.search(rb"\x1b\[(\d;)?3\dm", shown)) == colour
+
+
+def test_recorded_values_are_pointed_out(tmp_path):
+    code = (
+        "import torch\nrows = (torch.arange(1) + 400).abs().clone() * 2 + 1\ntorch.ones(3)[rows]\n"
+    )
+    done = reduce_code(tmp_path, code, "--error", "index 801")
+    assert "801" in done.code
+    assert "not private" in done.said

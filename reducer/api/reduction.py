@@ -24,14 +24,15 @@ from reducer.result import Result, _Details
 from reducer.runner.run import Run
 from reducer.runner.runner import Runner
 from reducer.search import state
-from reducer.search.state import State
 from reducer.search.facts import facts_of
 from reducer.search.judge import Judge, OutOfTime
 from reducer.search.observe import Observation, Observer
 from reducer.search.progress import Progress
 from reducer.search.search import Search
+from reducer.search.state import State
 
-RECORDED_VALUES = re.compile(r"torch\.(?:tensor|full)\([^\n]*?(?:\d\.\d*[1-9]|\b\d\d+\b[^()\n]*\])")
+TENSOR_LITERAL = re.compile(r"torch\.(?:tensor\(|full\(\([^()]*\), )([-\[\]\d.e+, ]+)")
+OVERRUN = 120  # seconds
 SYSTEM_FILES = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib")
 
 
@@ -88,7 +89,10 @@ class Reduction:
 
     def _first_state(self, runner: Runner) -> State:
         request = self.request
-        limits = [it for it in (request.timeout, request.max_time) if it is not None]
+        # Without a first run there is no result at all, so it may overrun --max-time.
+        limits = [
+            it for it in (request.timeout, request.max_time and request.max_time + OVERRUN) if it
+        ]
 
         def observed(program: Program) -> Observation:
             observer = Observer(runner, program, request.wanted, min(limits, default=None), self.ui)
@@ -171,7 +175,8 @@ class Reduction:
         needs = self._needs(verified.program)
         if needs:
             self.ui.notice(f"the result still needs these files: {', '.join(needs)}")
-        if any(found not in original.code for found in RECORDED_VALUES.findall(code)):
+        literals = (it.strip(", ") for it in TENSOR_LITERAL.findall(code))
+        if any(re.search(r"[2-9]|1\d", it) and it not in original.code for it in literals):
             self.ui.notice(
                 "the result holds values recorded from the run; check that they are not private"
             )
@@ -218,11 +223,7 @@ class Reduction:
             if path[0] == "/" and not path.startswith(SYSTEM_FILES)
             and any(it in program.code for it in (path, f'"{os.path.dirname(path)}', f"'{os.path.dirname(path)}"))
         ]  # fmt: skip
-        return tuple(
-            it
-            for it in [*beside, *elsewhere]
-            if it not in program.hidden and it not in program.sources
-        )
+        return tuple(filter(program.is_data, [*beside, *elsewhere]))
 
     def with_fix(self, result: Result) -> Result:
         self.ui.stage("trying a fix")

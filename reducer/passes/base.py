@@ -32,6 +32,9 @@ class Facts:
     files_visible: tuple[str, ...] = ()
     pytest_calls: list[dict[str, Any]] = field(default_factory=list)
 
+    def data_read(self, program: Program) -> tuple[str, ...]:
+        return tuple(filter(program.is_data, self.files_read))
+
 
 @lru_cache(maxsize=64)
 def _scopes_of(text: Text, exported: frozenset[str]) -> Scopes:

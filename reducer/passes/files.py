@@ -8,14 +8,11 @@ from reducer.program.program import Program
 
 
 def drop_data_files(program: Program, facts: Facts) -> Iterator[Program]:
-    def is_data(path: str) -> bool:
-        return path not in program.sources and path not in program.hidden
-
     data = program.data
     yield replace(program, data=())
     if data is None:
-        yield replace(program, data=tuple(filter(is_data, facts.files_read)))
-        yield replace(program, data=tuple(filter(is_data, facts.files_visible)))
+        yield replace(program, data=facts.data_read(program))
+        yield replace(program, data=tuple(filter(program.is_data, facts.files_visible)))
         return
     size = len(data) // 2
     while size:

@@ -15,6 +15,7 @@ CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS = 1, 38
 WRITE_FILE, REFER, TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
+REMOVE_FOLDER = 1 << 4
 SCOPE_SIGNAL = 1 << 1
 
 # Shared memory for DataLoader workers, the GPU drivers, and the harmless sinks.
@@ -32,7 +33,10 @@ def landlock_version() -> int:
     return max(0, int(LIBC.syscall(CREATE_RULESET, None, ctypes.c_size_t(0), 1)))
 
 
-def restrict_writes(writable: list[str], own_signals_only: bool = False) -> None:
+def restrict_writes(
+    writable: list[str], own_signals_only: bool = False, removable: str = ""
+) -> None:
+    """In `removable`, empty folders may be removed: that is how a server clears up after itself."""
     version = landlock_version()
     if not version:
         return
@@ -42,7 +46,8 @@ def restrict_writes(writable: list[str], own_signals_only: bool = False) -> None
     attributes = struct.pack("QQQ", on_folders, 0, scope)
     ruleset = LIBC.syscall(CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0)
     # The CUDA driver names its threads by writing under /proc/self/task, in every process.
-    rules = [(path, on_folders) for path in writable + DEVICES] + [("/proc", WRITE_FILE)]
+    rules = [(path, on_folders) for path in writable + DEVICES]
+    rules += [("/proc", WRITE_FILE), (removable, REMOVE_FOLDER)]
     for path, rights in rules:
         with contextlib.suppress(OSError):
             descriptor = os.open(path, os.O_PATH)

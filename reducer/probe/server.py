@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import time
-from typing import Any
+from typing import Any, Iterator
 
 from . import child, confine, supervise
 
@@ -62,19 +62,38 @@ def load(config: dict[str, Any]) -> list[str]:
     return sorted(implied)
 
 
+@contextlib.contextmanager
+def watching_the_controller(config: dict[str, Any]) -> Iterator[None]:
+    """An import takes seconds, during which a closed socket would go unnoticed."""
+    signal.signal(signal.SIGALRM, lambda *_: leave_if_orphaned(config))
+    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+def leave_if_orphaned(config: dict[str, Any]) -> None:
+    if not supervise.is_alive(config["controller"]):
+        shutil.rmtree(config["scratch"], ignore_errors=True)
+        os._exit(0)
+
+
 def touched_accelerator() -> bool:
     cuda = sys.modules.get("torch.cuda")
     return bool(getattr(cuda, "_initialized", False))
 
 
-def serve(channel: Channel, implied: list[str]) -> None:
+def serve(channel: Channel, config: dict[str, Any], implied: list[str]) -> None:
     supervise.adopt_orphans()
     channel.send({"implied": implied, "pid": os.getpid()})
     for job in iter(channel.receive, None):
         if "cancel" in job:
             continue
         if job["preload"]:
-            preload(job["preload"])
+            with watching_the_controller(config):
+                preload(job["preload"])
         if touched_accelerator():
             channel.send({"unforkable": "an imported module starts CUDA"})
             continue
@@ -95,8 +114,9 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if config["preload"]:
         # Libraries run code on import, so the warm parent is confined too.
-        confine.restrict_writes(config["writable"])
-    implied = load(config)
+        confine.restrict_writes(config["writable"], removable=os.path.dirname(config["scratch"]))
+    with watching_the_controller(config):
+        implied = load(config)
     own, *others = config["channels"]
     while others:
         descriptor = others.pop()
@@ -106,8 +126,7 @@ def main() -> None:
             own = descriptor
             break
         os.close(descriptor)
-    serve(Channel(own), implied)
+    serve(Channel(own), config, implied)
     time.sleep(0.2)  # A killed controller loses its children a moment after its sockets.
-    if not supervise.is_alive(config["controller"]):
-        shutil.rmtree(config["scratch"], ignore_errors=True)
+    leave_if_orphaned(config)
     os._exit(0)

@@ -31,6 +31,9 @@ class Program:
         """Whether `python FILE` in the working folder is all that it takes."""
         return list(self.sources) == list(self.argv) and "/" not in self.argv[0]
 
+    def is_data(self, path: str) -> bool:
+        return path not in self.sources and path not in self.hidden
+
     def with_source(self, path: str, text: Text) -> Program:
         return replace(self, sources={**self.sources, path: text})
 

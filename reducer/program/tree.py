@@ -36,7 +36,7 @@ LAYOUT = frozenset(
 )
 BLOCKS = ("Module", "IndentedBlock", "SimpleStatementSuite")
 # Recorded tensor values would swamp the parser, so it is shown a string of the same length.
-LONG_NUMBERS = re.compile(r'(?<=torch\.tensor\()\[(?:[\[\]\d.,e+\- ]|float\("-?\w+"\)|True|False){300,}\](?=[,)])')  # noqa: E501  # fmt: skip
+LONG_NUMBERS = re.compile(r'(?<=torch\.tensor\()\[(?:[\[\]\d.,e+\- ]|float\("-?\w+"\)|True|False){300,}\](?=[,)])')  # fmt: skip
 
 
 class Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reducer.errors import ReduceError
 from reducer.passes import order, processes
@@ -210,17 +210,20 @@ class Search:
         """The best program that passes the cold check."""
         self.judge.deadline = None
         best, original = self.descent.best, self.confirmed[0]
-        if in_a_hurry and best is original:  # It has had its cold run, which may have taken hours.
-            return Verified(
-                best, self.judge.rendered(best), 1, 1, self.judge.observation.failure.traceback
-            )
+        observation = self.judge.observation
+        if in_a_hurry and best is original and observation.cold_seconds > SHORT_RUN:
+            traceback = observation.failure.traceback  # It has had its cold run.
+            return Verified(best, self.judge.rendered(best), 1, 1, traceback)
+        # One that was cut short may not have had its files narrowed down.
+        lean = [replace(best, data=self.descent.facts.data_read(best))] * (best.data is None)
         unreliable: list[Verified] = []
-        for program in dict.fromkeys([best, *reversed(self.confirmed)]):
-            if program is not best:
+        for program in dict.fromkeys([*lean, best, *reversed(self.confirmed)]):
+            is_fallback = program is not best and program not in lean
+            if is_fallback:
                 self.judge.seconds = self.judge.observation.seconds
             verified = stability.verify(self.judge, program, in_a_hurry)
             if verified and (verified.reproduced == verified.runs or self.judge.rate is not None):
-                if program is not best:
+                if is_fallback:
                     tokens = quick_tokens(best.code)
                     self.ui.notice(
                         f"a {tokens}-token program failed the cold check; kept a larger one"

@@ -12,7 +12,6 @@ from reducer.program.render import Rendered
 from reducer.program.text import INDENT, Text
 from reducer.search.judge import Judge
 
-COLD_RUNS = 3
 COLD_RUNS_IN_A_RACE = 10
 OTHER_SEEDS, OTHER_SEEDS_IF_FLAKY = 6, 20
 DRAWS_AT_RANDOM = re.compile(r"rand|shuffle|[dD]ropout|normal|uniform|nn\.[A-Z]|sample|bernoulli")
@@ -26,7 +25,6 @@ class Verified:
     runs: int
     reproduced: int
     traceback: str
-    outside_files: tuple[str, ...] = ()
 
 
 def seeded(program: Program, seed: int) -> Iterator[Program]:
@@ -105,7 +103,9 @@ def verify(judge: Judge, program: Program, in_a_hurry: bool) -> Verified | None:
     if DRAWS_AT_RANDOM.search(program.code) and not judge.observation.is_cold:
         seeds = OTHER_SEEDS_IF_FLAKY if is_flaky else OTHER_SEEDS
         program = dependable(judge, program, 2 if in_a_hurry else seeds) or program
-    runs = 1 if in_a_hurry else COLD_RUNS
+    # As many as run side by side, within reason. A crash depends on the heap, so it gets more.
+    runs = 4 if judge.observation.failure.is_crash else min(3, max(2, judge.runner.settings.jobs))
+    runs = 1 if in_a_hurry else runs
     for variant in (program, *list(seeded(program, judge.observation.seed))[-1:]):
         verified = _run_cold(judge, variant, runs)
         if verified.reproduced == runs:
