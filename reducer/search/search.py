@@ -23,6 +23,7 @@ from reducer.search.stability import Verified
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
 SAVE_SECONDS, SAVE_SHRINKAGE = 2.0, 0.5  # a save costs an execution
 RATE_RUNS = 12
+NORMALISE_TRIES = 5  # in a race, chance alone rejects one good candidate in four
 THREADS = re.compile(r"set_num_threads\((?!1\))|threading|ThreadPool|openmp")
 SHORT_RUN = 60  # seconds; a longer program is not run six times on suspicion of a race
 UNRELIABLE_TRIES = 3  # programs that fail only sometimes, before the first of them is taken
@@ -94,7 +95,11 @@ class Search:
         with descent.guarded("normalise"):
             texts = {path: normalise(text) for path, text in descent.current.sources.items()}
             plain = descent.current.with_only(texts, descent.current.argv)
-            if descent.take_first([plain]) is None:
+            for _ in range(1 if self.judge.rate is None else NORMALISE_TRIES):
+                self.judge.forget()
+                if descent.take_first([plain]) is not None:
+                    break
+            else:
                 self.ui.notice(
                     "the failure depends on the layout of the source, which limits edits"
                 )
