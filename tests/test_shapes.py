@@ -179,7 +179,7 @@ def test_ranks_become_one_process(tmp_path, words):
 def test_a_crash(tmp_path):
     code = "import ctypes\nsizes = [3, 0]\nprint(sizes)\nctypes.string_at(sizes[1])\n"
     done = reduce_code(tmp_path, code, "--signal", "segv")
-    assert done.lines == ["import ctypes", "ctypes.string_at(1)"]
+    assert done.lines == ["import ctypes", "ctypes.string_at(0)"]
     assert done.result["signature"]["exception"] == "SIGSEGV"
     assert done.result["explanation"][-1]["origin"] == "failing.py:4"
 

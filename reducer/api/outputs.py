@@ -82,7 +82,7 @@ class Outputs:
         existing = [path for path in self.paths if path.is_file()]
         for source in (self.folder / it for it in inputs) if existing else ():
             for path in existing:
-                if source.exists() and path.samefile(source):
+                if os.path.exists(source) and path.samefile(source):
                     raise InputError(f"{path} is an input of the program; choose another output")
 
     def write_program(self, code: str) -> None:

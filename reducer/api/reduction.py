@@ -70,7 +70,8 @@ class Reduction:
             check_device(runner, request.settings.device)
         self.state = resumed or self._first_state(runner)
         original, observation = self.state.original, self.state.observation
-        self.outputs.refuse_inputs(self.state.digests)
+        named = (it.rpartition("=")[2] for it in request.args)
+        self.outputs.refuse_inputs([*self.state.digests, *observation.files_read, *named])
         runner.learn(observation.modules)
         runner.allow_as_much_as(Outcome("exit", memory=observation.memory, disk=observation.disk))
         if observation.is_cold:
@@ -118,7 +119,11 @@ class Reduction:
             raise NoFailure(
                 f"none of the code under {request.folder} ran, so there is nothing to reduce"
             )
-        read = [it for it in observation.files_read if it[0] != "/"]
+        read = [
+            it
+            for it in observation.files_read
+            if it[0] != "/" or it.startswith(f"{request.folder}/")
+        ]
         inputs = [os.fspath(request.file or ""), *program.sources, *read]
         existing = [it for it in dict.fromkeys(inputs) if (request.folder / it).is_file()]
         digests = state.digests_of(existing[:2000], request.folder)
@@ -175,6 +180,8 @@ class Reduction:
         needs = self._needs(verified.program)
         if needs:
             self.ui.notice(f"the result still needs these files: {', '.join(needs)}")
+        if made := [it for it in needs if not (self.request.folder / it).exists()]:
+            self.ui.notice(f"run the notebook's shell lines to make {', '.join(made)}")
         literals = (it.strip(", ") for it in TENSOR_LITERAL.findall(code))
         if any(re.search(r"[2-9]|1\d", it) and it not in original.code for it in literals):
             self.ui.notice(

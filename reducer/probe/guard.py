@@ -77,6 +77,8 @@ class Guard:
         self.checks.update(
             {"open": self.on_open, "os.mkdir": self.on_mkdir, "sqlite3.connect": self.on_database}
         )
+        self.known_paths = set(sys.path)
+        self.checks["import"] = self.on_import
         if not job["network"]:
             for name in ("socket.connect", "socket.sendto", "socket.sendmsg"):
                 self.checks[name] = self.on_address
@@ -141,6 +143,17 @@ class Guard:
             if name not in self.read and not name.endswith((".pyc", ".so")):
                 self.read.add(name)
                 note("read", name)
+
+    def on_import(self, *details: Any) -> None:
+        """A program that puts its own folder on `sys.path` must get the edited modules."""
+        job = self.job
+        for index, entry in enumerate(sys.path):
+            if entry not in self.known_paths and isinstance(entry, str):
+                is_users = is_within(entry, job["project"]) and "-packages" not in entry
+                if is_users and not is_within(entry, os.path.dirname(job["folder"])):
+                    inner = os.path.relpath(entry, job["users_root"])
+                    sys.path[index] = os.path.normpath(os.path.join(job["root"], inner))
+                self.known_paths.add(sys.path[index])
 
     def on_mkdir(self, path: Any, mode: int = 0, folder: Any = None) -> None:
         if not os.path.lexists(path):

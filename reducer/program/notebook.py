@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import json
+import os
 import re
 import shlex
 import textwrap
@@ -14,13 +16,14 @@ from pathlib import Path
 from reducer.errors import InputError
 from reducer.program import load
 from reducer.program.program import Program
-from reducer.program.text import Origin, Text, split_lines
+from reducer.program.text import EMPTY, Origin, Text, split_lines
 
 LARGEST_NOTEBOOK = 200_000_000  # bytes: stale outputs hold images
 IPYTHON_CALL = re.compile(r"^(\s*)(.*?= *)?get_ipython\(\)\.(\w+)(\(.*\))\s*$")
 INSTALL = re.compile(
     r"\b(?:pip3?|conda|mamba|micromamba|uv|apt(?:-get)?|brew)\b.*\b(?:install|uninstall|add|update)\b"
 )
+FUTURE = r"^from __future__ import .*\n"
 RUNS_ITS_BODY = ("time", "timeit", "capture", "prun")
 SHELLS = ("bash", "sh", "system", "sx")
 SHELL_ALIASES = ("mkdir", "cp", "mv", "rm", "rmdir", "ls", "cat")
@@ -34,6 +37,7 @@ for kind, *details in json.loads({steps!r}):
     elif kind == "cd":
         os.chdir(details[0])
     elif kind == "write":
+        os.makedirs(os.path.dirname(details[0]) or ".", exist_ok=True)
         with open(details[0], details[1], encoding="utf-8") as file:
             file.write(details[2])
     else:
@@ -53,13 +57,15 @@ class Notebook:
 
     @property
     def setup(self) -> str | None:
-        needed = any(step[0] == "shell" or step[0] == "write" for step in self.steps)
+        needed = any(step[0] == "shell" for step in self.steps)
         return SETUP.format(steps=json.dumps(self.steps)) if needed else None
 
     def program(self, shell_outputs: list[list[str]]) -> Program:
         text = Text.join(self.lines)
         for number, output in enumerate(shell_outputs):
             text = text.substituted(rf"_shell_{number}_", repr(output).replace("\\", "\\\\"))
+        futures = dict.fromkeys(re.findall(FUTURE, text.string, re.MULTILINE))
+        text = text.substituted(FUTURE, "")
         if re.search(r"(?<![\w.])display\(", text.string):
             text = "display = print\n" + text
         path = Path(self.name)
@@ -67,7 +73,7 @@ class Notebook:
         if path.parent != Path():  # A kernel starts in the notebook's folder.
             move = f"os.chdir({str(path.parent)!r})\nsys.path.insert(0, os.getcwd())\n"
             text = "import os, sys\n" + move + text
-        return Program({script: text, **self.modules}, (script,))
+        return Program({script: "".join(futures) + text, **self.modules}, (script,))
 
     def add_cell(self, source: str, label: str, first_line: int = 1) -> None:
         from IPython.core.inputtransformer2 import TransformerManager
@@ -98,11 +104,13 @@ class Notebook:
             append = bool({"-a", "--append"} & set(options))
             path = str(Path(self.name).parent / name)
             self.steps.append(["write", name, "a" if append else "w", body])
-            if name.endswith(".py"):
+            if name.endswith(".py") and (append or path not in self.modules):
                 numbered = enumerate(split_lines(body), line + 1)
                 text = Text.join(Text.new(code, Origin(label, at)) for at, code in numbered)
-                earlier = self.modules.get(path) if append else None
-                self.modules[path] = earlier + text if earlier else text
+                self.modules[path] = self.modules.get(path, EMPTY) + text
+            else:
+                code = f"open({name!r}, {'a' if append else 'w'!r}).write({body!r})\n"
+                self.lines.append(Text.new(code, Origin(label, line)))
         elif magic in SHELLS:
             commands = (command for command in split_lines(body) if not INSTALL.search(command))
             self.steps.append(["shell", "".join(commands)])
@@ -115,7 +123,10 @@ class Notebook:
             arguments = ast.literal_eval(call[4][:-1] + ",)")
         except (ValueError, SyntaxError):
             return call[0]
-        if method in ("system", "getoutput"):
+        if indent and (method in ("system", "getoutput") or arguments[0] in SHELL_ALIASES):
+            self.notices.append(f"{origin} is not run: it is a shell line inside a block")
+            code = None
+        elif method in ("system", "getoutput"):
             code = self.shell(arguments[0], origin)
         else:
             code = self.line_magic(arguments[0], arguments[1].strip(), origin)
@@ -124,9 +135,12 @@ class Notebook:
         return textwrap.indent(f"{target}{code}\n", indent)
 
     def shell(self, command: str, origin: Origin) -> str | None:
+        # IPython fills in $name from Python. Left to the shell, `rm -r $name/*` would mean `/*`.
+        known = {*os.environ, *(step[1] for step in self.steps if step[0] == "env")}
+        has_variable = not known.issuperset(re.findall(r"\$\{?([A-Za-z_]\w*)", command))
         if INSTALL.search(command):
             self.notices.append(f"{origin} is not run: it installs packages")
-        elif re.search(r"(?<![$'{])\{[A-Za-z_][^{}]*\}", command):
+        elif has_variable or re.search(r"(?<![$'{])\{[A-Za-z_][^{}]*\}", command):
             self.notices.append(f"{origin} is not run: it is a shell line with Python values")
         else:
             self.steps.append(["shell", command])
@@ -139,12 +153,15 @@ class Notebook:
         if magic in ("env", "set_env") and (pair := re.fullmatch(r"(\w+)[= ]\s*(.*)", rest)):
             self.steps.append(["env", pair[1], pair[2]])
             return f"import os; os.environ[{pair[1]!r}] = {pair[2]!r}"
-        if magic == "cd" and rest:
-            self.steps.append(["cd", rest])
-            return f"import os, sys; os.chdir({rest!r}); sys.path.insert(0, os.getcwd())"
-        if magic == "run" and rest:
-            script = shlex.split(rest)[0]
-            return f"import runpy; globals().update(runpy.run_path({script!r}, None, '__main__'))"
+        words = shlex.split(rest) if magic in ("cd", "run") else []
+        words = list(itertools.dropwhile(lambda word: word.startswith("-"), words))
+        if magic == "cd" and words:
+            folder = os.path.expanduser(" ".join(words))
+            self.steps.append(["cd", folder])
+            return f"import os, sys; os.chdir({folder!r}); sys.path.insert(0, os.getcwd())"
+        if magic == "run" and words:
+            run = f"runpy.run_path({words[0]!r}, None, '__main__')"
+            return f"import runpy, sys; sys.argv = {words!r}; globals().update({run})"
         if magic in (*SHELL_ALIASES, "pip", "conda"):
             return self.shell(f"{magic} {rest}", origin)
         return None

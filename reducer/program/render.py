@@ -35,9 +35,13 @@ for name, text in FILES.items():
     with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
         file.write(text)
 os.makedirs(folder, exist_ok=True)
-for name in {data}:
+names = {data}
+while names:
+    name = names.pop()
     link = os.path.join(folder, name)
-    if not os.path.lexists(link):
+    if os.path.isdir(link) and not os.path.islink(link):
+        names += [os.path.join(name, inner) for inner in os.listdir(name)]
+    elif not os.path.lexists(link):
         os.makedirs(os.path.dirname(link), exist_ok=True)
         os.symlink(os.path.abspath(name), link)
 os.chdir(folder)

@@ -249,6 +249,8 @@ class Runner:
             "folder": str(folder),
             "root": str(root),
             "cwd": str(cwd),
+            "project": str(self.workspace.project),
+            "users_root": str(self.workspace.users_root),
             "caches": str(self.caches),
             "environment": environment,
             "python_path": python_path,

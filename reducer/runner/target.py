@@ -57,7 +57,10 @@ class Interpreter:
             raise Missing(f"there is no Python interpreter at {name}")
         try:
             done = subprocess.run(
-                [path, "-c", ASK_VERSION], capture_output=True, stdin=subprocess.DEVNULL, timeout=60
+                [path, "-I", "-c", ASK_VERSION],
+                capture_output=True,
+                stdin=subprocess.DEVNULL,
+                timeout=60,
             )
             executable, version = json.loads(done.stdout.splitlines()[-1])
         except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired):

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
-from collections import deque
+import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 from reducer.program.program import Program
 
 LARGEST_COPY = 1 << 20  # bytes; a larger file is linked, and copied only when written
 COPY_BYTES, COPY_ENTRIES = 32 << 20, 500  # per run; past these, folders are linked whole
+LEVELS_ABOVE, LINKS_ABOVE = 3, 200  # folders above the project; entries in each
 NEVER_COPIED = frozenset({".git", ".hg", ".tox", "node_modules", "site-packages"})
 LEFT_OUT = re.compile(r"__pycache__|\.setup\.py|\..*\.(partial|state\.json)")
 REACHES_UP = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\([\w.]*dirname""")
@@ -21,9 +24,14 @@ REACHES_UP = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\(
 class Workspace:
     def __init__(self, folder: Path, program: Program, scratch: Path) -> None:
         homes = [folder, *((folder / path).resolve().parent for path in program.sources)]
-        self.root = Path(os.path.commonpath(homes))
+        self.project = self.root = Path(os.path.commonpath(homes))
         if REACHES_UP.search(program.code) or any("../" in arg for arg in program.argv[1:]):
-            self.root = self.root.parent
+            self.project = self.root = self.root.parent
+        # Paths such as ../../data must lead somewhere, whichever file they come from.
+        for parent in list(self.root.parents)[:LEVELS_ABOVE]:
+            if not os.access(parent, os.R_OK) or len(os.listdir(parent)) > LINKS_ABOVE:
+                break
+            self.root = parent
         self.users_root, self.scratch = self.root, scratch
         self.cwd = folder.relative_to(self.root)
         self.homes = [home.relative_to(self.root) for home in homes]
@@ -35,26 +43,38 @@ class Workspace:
         self.copied = self._choose_copies()
 
     def _choose_copies(self) -> set[Path]:
-        """The files to copy and the folders to enter, nearest to the script first."""
-        chosen: set[Path] = set()
-        queue, room = deque(dict.fromkeys(self.homes)), COPY_BYTES
-        while queue:
-            folder = queue.popleft()
-            names = self._names(folder)
-            if "pyvenv.cfg" in names or len(chosen) + len(names) > COPY_ENTRIES:
-                continue
-            chosen.add(folder)
-            for path in (folder / name for name in names if name not in NEVER_COPIED):
-                real = self.root / path
-                with contextlib.suppress(OSError):
-                    if real.is_symlink():
-                        continue
-                    if real.is_dir():
-                        queue.append(path)
-                    elif real.is_file() and real.stat().st_size <= min(room, LARGEST_COPY):
-                        room -= real.stat().st_size
-                        chosen.add(path)
+        """The files to copy and the folders to enter.
+
+        A subfolder is entered whole or linked whole: `os.walk` and `rglob` follow a link that they
+        start from, and skip one that they come across.
+        """
+        chosen, files = set(self.homes), list[tuple[Path, int]]()
+        entries = [home / name for home in dict.fromkeys(self.homes) for name in self._names(home)]
+        for entry in sorted(entries, key=lambda it: (self.root / it).is_dir()):
+            room = COPY_ENTRIES - len(chosen) - len(files)
+            found = list(itertools.islice(self._walk(entry), max(room, 0) + 1))
+            if len(found) <= room:
+                chosen.update(path for path, size in found if size is None)
+                files += [(path, size) for path, size in found if size is not None]
+        room = COPY_BYTES
+        for path, size in files:
+            if size <= min(room, LARGEST_COPY):
+                room -= size
+                chosen.add(path)
         return chosen
+
+    def _walk(self, path: Path) -> Iterator[tuple[Path, int | None]]:
+        """Each regular file with its size, and each folder with None."""
+        real = self.root / path
+        with contextlib.suppress(OSError):
+            status = real.lstat()
+            if stat.S_ISREG(status.st_mode):
+                yield path, status.st_size
+            elif stat.S_ISDIR(status.st_mode) and path.name not in NEVER_COPIED:
+                if not (real / "pyvenv.cfg").exists():
+                    yield path, None
+                    for name in self._names(path):
+                        yield from self._walk(path / name)
 
     def _names(self, folder: Path) -> list[str]:
         try:
@@ -72,7 +92,7 @@ class Workspace:
 
     def visible(self) -> list[str]:
         """The entries that `data=None` stands for, as paths from the working folder."""
-        folders = dict.fromkeys([*self.homes, Path()])
+        folders = dict.fromkeys([*self.homes, self.project.relative_to(self.users_root)])
         paths = [folder / name for folder in folders for name in self._names(folder)]
         outer = {parent for home in self.homes for parent in (home, *home.parents)}
         return [os.path.relpath(path, self.cwd) for path in paths if path not in outer]
@@ -118,7 +138,7 @@ class Workspace:
         entries = []
         for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
             path = (self.users_root / self.cwd / entry).resolve()
-            is_users = path.is_relative_to(self.users_root) and "-packages" not in entry
+            is_users = path.is_relative_to(self.project) and "-packages" not in entry
             entries.append(str(root / path.relative_to(self.users_root) if is_users else path))
         return entries
 

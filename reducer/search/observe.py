@@ -257,6 +257,8 @@ def _no_failure(outcome: Outcome, wanted: Wanted, runs: int) -> NoFailure:
     elif wanted.signal or wanted.error:
         asked = f"crash with {wanted.signal}" if wanted.signal else f"fail with {wanted.error!r}"
     text = f"the program did not {asked} in {runs} run{'s' * (runs > 1)}: {outcome.describe()}"
+    if outcome.failure is None and outcome.code:
+        text += "\nOnly an exception, a crash or a hang counts; an exit status and a message do not"
     if "Permission denied" in outcome.stderr or "cannot be opened" in outcome.stderr:
         text += "\nIf it has to write outside its folder, name the place with --allow-write"
     shown = outcome.failure.traceback if outcome.failure else ""
