@@ -64,6 +64,12 @@ MORE = {
         out = checkpoint(net, x, use_reentrant=True).tanh().sum()
         torch.autograd.grad(out, x)
     """,
+    "deepcopy": """
+        import copy
+        net = nn.Linear(3, 3)
+        net.scaled = net.weight * 2
+        copy.deepcopy(net)
+    """,
     "real_values": """
         table = nn.Embedding(900, 4)
         table((torch.arange(2400).reshape(60, 40) * 7) % 901)

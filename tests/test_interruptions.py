@@ -12,6 +12,7 @@ from helpers import (
     REDUCE,
     ROOT,
     processes_marked,
+    program_of,
     reduce_code,
     run_alone,
     run_reduce,
@@ -21,6 +22,9 @@ from helpers import (
 
 from reducer.errors import ReduceError
 from reducer.files import write_atomically
+from reducer.search.facts import facts_of
+from reducer.search.progress import Progress
+from reducer.search.search import Choices, Search
 
 # The wait cannot be edited away, and neither can the steps, so the search lasts.
 SLOW = (
@@ -129,18 +133,14 @@ def test_an_unwritable_output_is_an_error_and_the_result_stays(tmp_path):
     assert (tmp_path / "failing.reduced.py").read_text() == "1 // 0  # failing.py:3\n"
 
 
-def test_falls_back_when_the_cold_check_fails(tmp_path):
-    # Only a fork has the server loaded, so only there can the second line go.
-    code = """
-        import sys
-        sys.modules["_reduce_probe.server"] = sys
-        spare = [1, 2, 3] * 100 + [4, 5, 6] * 100 + [7, 8, 9] * 100 + [1, 2, 3] * 100 + [4, 5] * 9
-        sys.modules["_reduce_probe.server"].__name__.x
-    """
-    done = reduce_code(
-        tmp_path / "in", code, "--error", "'str' object has no", "--no-flatten", "--match=message"
-    )
-    assert "has no attribute" in run_alone(done.code, tmp_path / "alone").stderr
+def test_falls_back_when_the_cold_check_fails(bench):
+    original = program_of("rows = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]\nrows[len(rows)]\n")
+    only_in_a_fork = program_of("import sys\n[0]['_reduce_probe.server' in sys.modules]\n")
+    judge, ui = bench.judge(original, match="message"), Progress()
+    search = Search(judge, original, facts_of(judge, original), Choices(), ui, print)
+    assert search.descent.take_first([only_in_a_fork]) == 0
+    assert search.finish(in_a_hurry=False).program is original
+    assert "failed the cold check" in ui.notices[0]
 
 
 def test_the_same_seed_gives_the_same_result_at_any_width(tmp_path):

@@ -137,3 +137,5 @@ def test_recorded_values_are_pointed_out(tmp_path):
     done = reduce_code(tmp_path, code, "--error", "index 801")
     assert "801" in done.code
     assert "not private" in done.said
+    steps = [(step["role"], step["origin"]) for step in done.result["explanation"]]
+    assert steps == [("involved", "failing.py:2"), ("raised", "failing.py:3")]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 from helpers import PLAIN, program_of, python_at, reduce_code, run_alone, run_reduce, source, write
 
 from reducer.program import device
+from reducer.runner.run import Run
 from reducer.runner.target import Device
 from reducer.search.repeats import keeps_the_rate
 
@@ -336,3 +338,13 @@ def test_a_device_side_assert_stays_on_the_gpu(tmp_path):
     done = reduce_code(tmp_path, code, "--error", "device-side assert")
     assert done.result["needs_device"] is True
     assert "failing.py:3" in done.result["origins"]
+
+
+def test_candidates_that_open_a_port_take_turns(bench):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    code = f"import socket, time\ns = socket.socket()\ns.bind(('127.0.0.1', {port}))\ntime.sleep(0.3)\n"
+    before = bench.runner.executions
+    tickets = [bench.runner.submit(Run(program_of(code), 30)) for _ in range(2)]
+    assert all(ticket.future.result().passed for ticket in tickets)
+    assert bench.runner.executions == before + 2

@@ -175,7 +175,10 @@ class Reduction:
         self.outputs.write_program(code)
         if not complete:
             self._save_state(verified.program)
-        explanation = explain(failure, original, verified.rendered.origins)
+        # Last come the lines that operate; before them, those that made their inputs.
+        operating = verified.rendered.origins
+        survivors = [*sorted(verified.program.origins.difference(operating), key=str), *operating]
+        explanation = explain(failure, original, survivors)
         verdict = verdict_on(self.judge, verified.program, explanation, may_run=complete)
         needs = self._needs(verified.program)
         if needs:

@@ -106,6 +106,7 @@ def _inference(node: str, facts: dict[str, Any]) -> Telling:
 
 def _nan(node: str, facts: dict[str, Any]) -> Telling:
     odd = " and ".join(facts.get("odd_values", ()))
+    yield "input", "odd_input", f"what comes from here holds {odd}"
     given = f", from inputs that hold {odd}" if odd else ""
     yield (
         "forward",
@@ -235,6 +236,7 @@ def explain(failure: Failure, original: Program, survivors: Iterable[Origin]) ->
     if kind == "unknown" or len(steps) < 2:
         named = {step.origin for step in steps}
         others = [it for it in survivors if str(it) not in named and it in lines]
-        involved = [Step("involved", str(it), lines[it], "") for it in others]
-        steps = involved[len(steps) - MOST_STEPS :] + steps
+        others = [it for it in others if not lines[it].startswith(("import ", "from "))]
+        chosen = sorted(others[len(steps) - MOST_STEPS :], key=lambda it: it[:2])
+        steps = [Step("involved", str(it), lines[it], "") for it in chosen] + steps
     return Explanation(kind, summary, tuple(steps))

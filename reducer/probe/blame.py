@@ -219,7 +219,9 @@ class Blame:
         for use in forward.uses if forward else []:
             for tensor in use.copy if use.meta.dtype.is_floating_point else []:
                 tests = {"zeros": tensor == 0, "NaN": tensor.isnan(), "infinity": tensor.isinf()}
-                kinds |= {name for name, found in tests.items() if found.any()}
+                if held := {name for name, found in tests.items() if found.any()}:
+                    kinds |= held
+                    self.about("odd_input", use)
         self.facts["odd_values"] = sorted(kinds)
 
     def find_odd_dtype(self, failing: Event) -> None:

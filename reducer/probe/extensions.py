@@ -10,8 +10,6 @@ import os
 import shutil
 from typing import Any
 
-from .notes import note
-
 
 def build_once(cpp_extension: Any, job: dict[str, Any]) -> None:
     for name in ("load", "load_inline"):
@@ -47,7 +45,6 @@ def _cached(load: Any, job: dict[str, Any]) -> Any:
             if not os.path.exists(done):
                 shutil.rmtree(folder, ignore_errors=True)
                 os.mkdir(folder)
-                note("built", arguments["name"])
                 module = load(**{**arguments, "build_directory": folder})
                 open(done, "w").close()
                 return module

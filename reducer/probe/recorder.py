@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import enum
+import functools
 import gc
 import mmap
 import os
@@ -152,6 +153,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         elif name in COMPOSITES and hasattr(torch.overrides, "redispatch_function"):
             with self:
                 return torch.overrides.redispatch_function(function, types, args, kwargs)
+        elif name == "__deepcopy__":  # Its second argument holds all that was copied before.
+            copy = functools.partial(function, memo=args[1])
+            return self.record("copy.deepcopy", "deepcopy", kind, args[:1], {}, copy)
         elif name in HOOKS and len(args) == 2:
             args = (args[0], Callback(self, args[1]))
         elif name in ("backward", "grad") and kind == "call":

@@ -62,7 +62,9 @@ class Search:
         if may_flatten:
             self.ui.stage("flattening")
             recorded = observation.trace
-            if recorded is None and (not observation.failure.is_exception or not observation.hits):
+            # A crash leaves no trace, and saved state holds none.
+            failure = observation.failure
+            if recorded is None and (not failure.is_exception or failure.facts.get("calls")):
                 recorded = flattening.record(descent, observation.progress)
             is_flat = flattening.try_flat(descent, recorded, self.choices.keep)
             if not is_flat and observation.failure.is_crash:

@@ -91,6 +91,8 @@ def call(event: Event, name: Namer, callback: str = "", may_rebind: bool = True)
     method, (receiver, *rest) = function[1:], listed
     if len(rest) == 1 and not kwargs and (code := _operator(method, receiver, rest[0], may_rebind)):
         return code
+    if method == "__array__":
+        return f"{receiver}.numpy()"
     if method in UNARY and not rest:
         return UNARY[method] + receiver
     if method.startswith("__") and method.strip("_") in BUILTINS:
