@@ -1,5 +1,7 @@
 """Candidates are mutated programs. Each of these must cost one run and harm nothing."""
 
+import os
+import signal
 import socket
 import sys
 
@@ -149,10 +151,15 @@ def test_printing_the_error_is_no_reproduction(tmp_path):
     )
 
 
-def test_a_dead_server_is_restarted(bench):
-    import os
-    import signal
+def test_servers_outlive_each_others_runs(bench):
+    bench.run("pass")
+    before = dict(bench.runner._servers)
+    for _ in range(6):
+        bench.run("pass")
+    assert all(bench.runner._servers[key] is server for key, server in before.items())
 
+
+def test_a_dead_server_is_restarted(bench):
     bench.run("pass")
     servers = [it for (_, cold), it in bench.runner._servers.items() if not cold]
     pids = [server.wait_until_ready()["pid"] for server in servers]

@@ -6,6 +6,7 @@ from helpers import SCRIPTS, program_of, source
 
 from reducer.program.size import tokens
 from reducer.runner.run import Run
+from reducer.search import flattening
 
 MORE = {
     "hook_result": """
@@ -153,8 +154,6 @@ def test_source_passes_alone_dissolve_a_module(bench, monkeypatch):
 
 
 def test_flattens_again_once_the_program_is_smaller(bench, monkeypatch):
-    from reducer.search import flattening
-
     tries, real = [], flattening.try_flat
 
     def fail_first(descent, recorded, keep):

@@ -67,7 +67,10 @@ def keep_one_part(view: View) -> Iterator[Change]:
     for statement in view.tree.statements():
         for node in _own_expressions(statement):
             for part in _parts(view, node):
-                is_pointless = node.parent.kind == "Expr" and not any(part.walk("Call"))
+                may_fail = part.kind != "Name" and view.sites_in(part)
+                is_pointless = node.parent.kind == "Expr" and not (
+                    may_fail or any(part.walk("Call"))
+                )
                 is_operand = node.kind in ("Call", "BinaryOperation") and not is_factory(node)
                 is_name = part.kind == "SimpleString" and "path" in node.code.lower()
                 if not is_pointless and not (is_operand and is_constant(part) and not is_name):

@@ -117,16 +117,19 @@ def main() -> None:
         confine.restrict_writes(config["writable"], removable=os.path.dirname(config["scratch"]))
     with watching_the_controller(config):
         implied = load(config)
-    own, *others = config["channels"]
-    while others:
-        descriptor = others.pop()
+    # The loader serves no job itself: a server ends all of its descendants after each run.
+    channels = config["channels"]
+    while channels:
+        own = channels.pop()
         if os.fork() == 0:
-            for unused in (own, *others):
-                os.close(unused)
-            own = descriptor
-            break
-        os.close(descriptor)
-    serve(Channel(own), config, implied)
-    time.sleep(0.2)  # A killed controller loses its children a moment after its sockets.
+            for other in channels:
+                os.close(other)
+            serve(Channel(own), config, implied)
+            os._exit(0)
+        os.close(own)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    time.sleep(0.05)  # A killed controller's sockets close a moment before it is seen as dead.
     leave_if_orphaned(config)
     os._exit(0)
