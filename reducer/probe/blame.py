@@ -219,7 +219,8 @@ class Blame:
         for use in forward.uses if forward else []:
             for tensor in use.copy if use.meta.dtype.is_floating_point else []:
                 tests = {"zeros": tensor == 0, "NaN": tensor.isnan(), "infinity": tensor.isinf()}
-                if held := {name for name, found in tests.items() if found.any()}:
+                held = {name for name, found in tests.items() if found.any()}
+                if held:
                     kinds |= held
                     self.about("odd_input", use)
         self.facts["odd_values"] = sorted(kinds)
