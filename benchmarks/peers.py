@@ -106,7 +106,7 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
     with closing(runner), socketserver.ThreadingUnixStreamServer(address, Test) as server:
         server.block_on_close = False
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        quiet = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         peer = subprocess.Popen(
             commands(test, jobs)[name], cwd=folder, start_new_session=True, **quiet
         )
