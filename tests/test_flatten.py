@@ -7,6 +7,7 @@ from helpers import SCRIPTS, program_of, source
 from reducer.program.size import tokens
 from reducer.runner.run import Run
 from reducer.search import flattening
+from reducer.search.observe import CALLS_BEFORE_SLEEP
 
 MORE = {
     "hook_result": """
@@ -168,14 +169,15 @@ def test_flattens_again_once_the_program_is_smaller(bench, monkeypatch):
 def test_the_recorder_is_bounded_and_frees_tensors(bench):
     code = """
         import weakref, torch
-        from _reduce_probe import recorder, session
-        recorder.WINDOW, recorder.COPY_BUDGET = 500, 1 << 20
+        from _reduce_probe import ledger, recorder, session
+        recorder.WINDOW, ledger.COPY_BUDGET = 500, 1 << 20
         x = torch.ones(1000)
         first = weakref.ref(x)
         for _ in range(5000):
             x = x + 1
         seen = session._instruments[0].recorder
-        print(first(), len(seen.events), seen.copied_bytes <= 1 << 20, len(seen.values) < 5)
+        kept = seen.ledger
+        print(first(), len(seen.events), kept.copied_bytes <= 1 << 20, len(kept.values) < 5)
     """
     assert bench.run(code, level="calls", trace=True).stdout == "None 500 True True\n"
 
@@ -189,7 +191,7 @@ def test_a_long_run_is_recorded_only_near_its_end(bench):
                 y += 1
             y.backward()
     """))  # fmt: skip
-    first = bench.runner.run(Run(late, 120, "calls", wake_at=-1)).report
+    first = bench.runner.run(Run(late, 120, "calls", sleep_after=CALLS_BEFORE_SLEEP)).report
     assert first["asleep_at"] == 11999
     second = bench.runner.run(Run(late, 120, "calls", trace=True, wake_at=11999))
     assert second.failure.sites["overwritten"][0].line == 8

@@ -9,15 +9,13 @@ from __future__ import annotations
 import contextlib
 from typing import Iterator
 
-NEVER_WAKE = -1
-CALLS_BEFORE_SLEEP = 30_000  # a run this short is cheaper to record than to repeat
 CALLS_OF_SET_UP = 5000  # where parameters and buffers are made
 PASSES_AWAKE = 8
 
 
 class Doze:
-    def __init__(self, wake_at: int | None) -> None:
-        self.wake_at = wake_at  # None: stay awake
+    def __init__(self, sleep_after: int | None, wake_at: int | None) -> None:
+        self.sleep_after, self.wake_at = sleep_after, wake_at  # With neither, it stays awake.
         self.passes = self.depth = 0
         self.is_asleep = self.has_slept = False
 
@@ -28,11 +26,11 @@ class Doze:
             yield
         finally:
             self.depth -= 1
-        if self.depth or self.wake_at is None:
+        if self.depth:
             return
         self.passes += 1
-        if self.wake_at == NEVER_WAKE:
-            self.is_asleep = calls > CALLS_BEFORE_SLEEP and self.passes > PASSES_AWAKE
-        else:
+        if self.sleep_after is not None:
+            self.is_asleep = calls > self.sleep_after and self.passes > PASSES_AWAKE
+        elif self.wake_at is not None:
             self.is_asleep = calls > CALLS_OF_SET_UP and self.passes < self.wake_at - PASSES_AWAKE
         self.has_slept = self.has_slept or self.is_asleep

@@ -11,9 +11,11 @@ import torch
 
 from . import regions, spelling
 from .blame import Blame
+from .callback import Callback
 from .events import Code, Event, Invocation, Use, describe
+from .ledger import PLAIN
 from .literals import literal
-from .recorder import PLAIN, Callback, Recorder
+from .recorder import Recorder
 
 ANCESTORS = 4000  # calls that the failure depends on, nearest first
 LATEST = 1500  # calls before it, for state that no tensor carries

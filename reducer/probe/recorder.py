@@ -4,69 +4,35 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import enum
 import functools
 import gc
 import mmap
 import os
 import struct
 import sys
-import weakref
 from typing import Any, Callable, Iterator
 
 import torch
 
 from . import frames
+from .callback import Callback
 from .doze import Doze
-from .events import Code, Event, Invocation, Use, Value, meta_of, tensors_in
+from .events import Event, Invocation, Use, Value, meta_of, tensors_in
+from .ledger import Ledger
 from .nodes import is_engine
 
 WINDOW = 50_000  # calls: several steps of a large model, at about 2 kB each
-COPY_BUDGET = 128 << 20  # bytes of tensor values
-LARGEST_COPY = 1 << 20  # elements
-COPY_OVERHEAD = 1024  # bytes that even an empty copy costs
 YOUNG_OBJECTS = 20_000  # at the default of 700 the collector keeps walking the window
 ATTRIBUTE = "_reduce_event"
 
-PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
 # These only read, and return no tensor. They are recorded only when they raise.
-QUERIES = frozenset(
-    [
-        "size",
-        "dim",
-        "ndim",
-        "shape",
-        "numel",
-        "item",
-        "tolist",
-        "dtype",
-        "device",
-        "requires_grad",
-        "grad_fn",
-        "is_leaf",
-        "is_cuda",
-        "is_sparse",
-        "layout",
-        "is_complex",
-        "is_floating_point",
-        "is_contiguous",
-        "stride",
-        "is_nested",
-        "is_meta",
-        "data_ptr",
-        "element_size",
-        "_version",
-        "__len__",
-        "__bool__",
-        "__int__",
-        "__float__",
-        "__index__",
-        "__hash__",
-        "__repr__",
-        "__format__",
-        "_set_grad_enabled",
-    ]
-)
+QUERIES = frozenset({
+    "size", "dim", "ndim", "shape", "numel", "item", "tolist", "dtype", "device", "requires_grad",
+    "grad_fn", "is_leaf", "is_cuda", "is_sparse", "layout", "is_complex", "is_floating_point",
+    "is_contiguous", "stride", "is_nested", "is_meta", "data_ptr", "element_size", "_version",
+    "__len__", "__bool__", "__int__", "__float__", "__index__", "__hash__", "__repr__",
+    "__format__", "_set_grad_enabled",
+})  # fmt: skip
 HOOKS = ("register_hook", "register_post_accumulate_grad_hook")
 REGIONS = ("wrapped", "region")
 MUTATORS = ("__setitem__", "retain_grad", *HOOKS)
@@ -78,53 +44,18 @@ class Stopped(BaseException):
     """Stands for the crash or hang that the next call would cause."""
 
 
-class Callback:
-    """A function that torch calls back, with the calls that it makes marked as its own."""
-
-    def __init__(self, recorder: Recorder, function: Any, name: str = "") -> None:
-        self.recorder, self.function = recorder, function
-        self.__name__ = name or getattr(function, "__name__", "forward")
-        self.owner = -1
-        self.invocations: collections.deque[Invocation] = collections.deque(maxlen=2)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        recorder = self.recorder
-        if recorder.pauses or recorder.doze.is_asleep:
-            return self.function(*args, **kwargs)
-        invocation, outer = Invocation(self), recorder.invocation
-        self.invocations.append(invocation)
-        hidden: dict[int, Value] = {}
-        for argument in args:
-            if isinstance(argument, torch.Tensor):
-                known = hidden.setdefault(id(argument), recorder.value_of(argument))
-                invocation.parameters.append(recorder.bind(argument, Value(None, known)))
-            else:
-                invocation.parameters.append(None)
-        recorder.invocation = invocation
-        try:
-            result = self.function(*args, **kwargs)
-            with torch._C.DisableTorchFunction():
-                invocation.returned = recorder.encode(result, invocation.returned_uses, [])
-            return result
-        finally:
-            recorder.invocation = outer
-            recorder.values.update(hidden)
-
-
 class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, job: dict[str, Any], nodes: Any, stop: Callable[..., None]) -> None:
         super().__init__()
         self.events: collections.deque[Event] = collections.deque()
-        self.values: dict[int, Value] = {}
-        self.copies: collections.deque[tuple[list[Any], int]] = collections.deque()
         self.stacks: dict[frames.Stack, frames.Stack] = {}
-        self.copied_bytes = self.count = self.pauses = 0
+        self.count = self.pauses = 0
         self.last_backward = -1
         self.running: Event | None = None
         self.invocation: Invocation | None = None
         self.compiling = False
-        self.nodes, self.stop, self.doze = nodes, stop, Doze(job["wake_at"])
-        self.copying, self.stop_at = job["trace"], job["stop_at"]
+        self.nodes, self.stop, self.doze = nodes, stop, Doze(job["sleep_after"], job["wake_at"])
+        self.ledger, self.stop_at = Ledger(copying=job["trace"]), job["stop_at"]
         self.progress = _shared_counter(job["folder"]) if job["dump_stack"] else None
         nodes.running_call = lambda: self.running
         nodes.around_backward = self.around_backward
@@ -181,8 +112,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         event.parent, event.within = self.running, self.invocation
         taken: list[Any] = []
         with torch._C.DisableTorchFunction():
-            event.args = self.encode(args, event.uses, taken)
-            event.kwargs = self.encode(kwargs, event.uses, taken)
+            event.args = self.ledger.encode(args, event.uses, taken)
+            event.kwargs = self.ledger.encode(kwargs, event.uses, taken)
         for argument in args:
             if isinstance(argument, Callback):
                 event.callback, argument.owner = argument, event.serial
@@ -235,74 +166,15 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         for path, tensor in tensors_in(result):
             if event.kind in ("call", "get") and any(tensor is given for given in taken):
                 continue
-            shared = self.values.get(id(tensor))
+            shared = self.ledger.values.get(id(tensor))
             address = _address(tensor)
             for given, use in zip(taken, event.uses):
                 if shared is None and address == _address(given):
                     shared = use.value
-            value = self.bind(tensor, Value(event, shared))
+            value = self.ledger.bind(tensor, Value(event, shared))
             if name == "data":
                 value.counter = object()
             event.outputs.append((path, Use(value, meta_of(tensor), [], -1)))
-
-    def bind(self, tensor: Any, value: Value) -> Value:
-        key, values = id(tensor), self.values
-        value.watcher = weakref.ref(tensor, lambda _: values.pop(key, None))
-        values[key] = value
-        return value
-
-    def value_of(self, tensor: Any) -> Value:
-        return self.values.get(id(tensor)) or self.bind(tensor, Value(None, None))
-
-    def use(self, tensor: Any) -> Use:
-        value, meta = self.value_of(tensor), meta_of(tensor)
-        state = (value.storage.last_write, meta.version)
-        if self.copying and (value.copied_at != state or not value.copy):
-            value.copy, value.copied_at = self.copy_of(tensor, meta), state
-        return Use(value, meta, value.copy, value.storage.last_write)
-
-    def copy_of(self, tensor: Any, meta: Any) -> list[Any]:
-        ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not meta.sparse
-        if not ordinary or tensor.numel() > LARGEST_COPY or not torch._C._has_storage(tensor):
-            return []
-        held = [tensor.detach().clone()]
-        cost = tensor.numel() * tensor.element_size() + COPY_OVERHEAD
-        self.copies.append((held, cost))
-        self.copied_bytes += cost
-        while self.copied_bytes > COPY_BUDGET:
-            oldest, cost = self.copies.popleft()
-            oldest.clear()
-            self.copied_bytes -= cost
-        return held
-
-    def encode(self, value: Any, uses: list[Use], taken: list[Any]) -> Any:
-        """An argument, with each tensor swapped for its `Use`."""
-        if type(value) in PLAIN:
-            return value
-        if isinstance(value, torch.Tensor):
-            uses.append(self.use(value))
-            taken.append(value)
-            return uses[-1]
-        if isinstance(value, (list, tuple)):
-            items = [self.encode(item, uses, taken) for item in value]
-            return items if isinstance(value, list) else tuple(items)
-        if isinstance(value, dict):
-            return {key: self.encode(item, uses, taken) for key, item in value.items()}
-        if isinstance(value, slice):
-            return slice(*self.encode((value.start, value.stop, value.step), uses, taken))
-        if isinstance(value, Callback):
-            return value
-        if isinstance(value, torch.device):
-            return value.type
-        if isinstance(value, torch.memory_format):
-            return Code(str(value))
-        if isinstance(value, enum.Enum):
-            return self.encode(value.value, uses, taken)
-        if isinstance(value, range) and len(value) < 1000:
-            return list(value)
-        if type(value).__module__ == "numpy" and getattr(value, "size", 1000) < 1000:
-            return self.encode(value.tolist(), uses, taken)
-        return Code(None)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -12,7 +12,8 @@ import torch
 import torch.utils.checkpoint
 
 from . import coverage, frames
-from .recorder import Callback, Recorder
+from .callback import Callback
+from .recorder import Recorder
 
 TRANSFORMS = ("vmap", "grad", "grad_and_value", "jacrev", "jacfwd", "hessian")
 DIRECT_TRANSFORMS = ("jvp",)
@@ -23,7 +24,7 @@ class Wrapper:
 
     def __init__(self, recorder: Recorder, maker: str, function: Any, options: Any) -> None:
         self.maker = maker
-        self.options = recorder.encode(options, [], [])
+        self.options = recorder.ledger.encode(options, [], [])
         self.callback = Callback(recorder, function)
         # Scripted instances of one class share their compiled code, and so its warm-up.
         self.identity: Any = type(function) if maker == "torch.jit.script" else self
@@ -74,7 +75,7 @@ class Regions:
 
         if self.recorder.pauses:
             return compiled(*args, **kwargs)
-        if self.recorder.copying:
+        if self.recorder.ledger.copying:
             wrapper.last_call = (args, kwargs, torch.is_grad_enabled())
         return self.recorder.record(wrapper, wrapper.maker, "wrapped", args, kwargs, call)
 

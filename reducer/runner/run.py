@@ -15,6 +15,10 @@ from reducer.failure.outcome import Outcome, read_failure
 from reducer.program.program import Program
 
 LONGEST_NOTES = 64 << 20  # bytes
+READ_BY_THE_PROBE = (
+    "timeout", "level", "seed", "coverage", "trace", "values", "eager", "dump_stack", "stir_heap",
+    "sleep_after", "wake_at", "stop_at", "stop_after",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,8 @@ class Run:
     eager: bool = False  # torch.compile and TorchScript do nothing
     dump_stack: bool = False  # on a crash or a timeout
     stir_heap: int = 0  # a seed for a different heap layout
-    wake_at: int | None = None  # record only the steps before this backward pass; see probe.doze
+    sleep_after: int | None = None  # past this many calls, only count backward passes
+    wake_at: int | None = None  # record only the steps just before this backward pass
     stop_at: int | None = None  # report instead of making this recorded call
     stop_after: float | None = None  # report and end after this many seconds
     is_original: bool = False  # not mutated: it may build extensions and use most of the machine

@@ -24,7 +24,7 @@ from reducer.failure.message import squeezed
 from reducer.failure.outcome import Outcome
 from reducer.program.program import Program
 from reducer.runner import target
-from reducer.runner.run import Run, read_outcome
+from reducer.runner.run import READ_BY_THE_PROBE, Run, read_outcome
 from reducer.runner.server import Server, ServerLost, start_servers
 from reducer.runner.workspace import Workspace, remove_tree
 
@@ -239,12 +239,8 @@ class Runner:
         }
         most_memory = int(0.9 * target.physical_memory())
         most_disk = int(0.9 * shutil.disk_usage(folder).free)
-        flags = ("level", "seed", "timeout", "coverage", "trace", "values", "eager", "dump_stack")
         return {
-            **{
-                name: getattr(run, name)
-                for name in (*flags, "stir_heap", "wake_at", "stop_at", "stop_after")
-            },
+            **{name: getattr(run, name) for name in READ_BY_THE_PROBE},
             "argv": run.program.argv,
             "folder": str(folder),
             "root": str(root),

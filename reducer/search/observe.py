@@ -21,7 +21,7 @@ from reducer.search.progress import Progress
 MOST_SEEDS, SEED_SEARCH_SECONDS = 24, 45  # 24 runs find a one-in-eight failure 96 times in 100
 TRIES_IN_A_RACE = 6
 PATIENCE = 15  # times the plain run
-NEVER_WAKE, CALLS_BEFORE_SLEEP = -1, 30_000  # as in probe.doze
+CALLS_BEFORE_SLEEP = 30_000  # a shorter run is cheaper to record than to repeat
 LIGHTER = (("calls", True), ("nodes", True), ("bare", True), ("bare", False))
 IMPORT = re.compile(r"^(?:from ([\w.]+) import|import ([\w.]+))", re.MULTILINE)
 # Each of these makes torch import its compiler, which takes as long as torch itself.
@@ -136,7 +136,7 @@ class Observer:
         """The plain run is the truth. It costs no time, since it has the other core."""
         run = self.instrumented(seed)
         plain = self.runner.submit(self.bare(seed))
-        seen = self.beside(plain, replace(run, wake_at=NEVER_WAKE))
+        seen = self.beside(plain, replace(run, sleep_after=CALLS_BEFORE_SLEEP))
         if not self.wanted.is_shown_by(seen.failure):
             return plain.future.result(), seen
         if "asleep_at" in seen.report:

@@ -1,0 +1,43 @@
+"""Wrap a function that the program hands to torch: a hook, a checkpointed or compiled callable."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import torch
+
+from .events import Invocation, Value
+
+
+class Callback:
+    """A function that torch calls back, with the calls that it makes marked as its own."""
+
+    def __init__(self, recorder: Any, function: Any, name: str = "") -> None:
+        self.recorder, self.function = recorder, function
+        self.__name__ = name or getattr(function, "__name__", "forward")
+        self.owner = -1
+        self.invocations: collections.deque[Invocation] = collections.deque(maxlen=2)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        recorder, ledger = self.recorder, self.recorder.ledger
+        if recorder.pauses or recorder.doze.is_asleep:
+            return self.function(*args, **kwargs)
+        invocation, outer = Invocation(self), recorder.invocation
+        self.invocations.append(invocation)
+        hidden: dict[int, Value] = {}
+        for argument in args:
+            if isinstance(argument, torch.Tensor):
+                known = hidden.setdefault(id(argument), ledger.value_of(argument))
+                invocation.parameters.append(ledger.bind(argument, Value(None, known)))
+            else:
+                invocation.parameters.append(None)
+        recorder.invocation = invocation
+        try:
+            result = self.function(*args, **kwargs)
+            with torch._C.DisableTorchFunction():
+                invocation.returned = ledger.encode(result, invocation.returned_uses, [])
+            return result
+        finally:
+            recorder.invocation = outer
+            ledger.values.update(hidden)
