@@ -1,9 +1,11 @@
-"""Writing files so that a reader, or a crash, never sees half of one."""
+"""Writing files so that no reader, crash or second writer leaves half of one."""
 
+import fcntl
 import os
 from pathlib import Path
+from typing import IO
 
-from reducer.errors import ReduceError
+from reducer.errors import InputError, ReduceError
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -24,3 +26,17 @@ def write_atomically(path: Path, text: str) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def take_lock(path: Path, if_taken: str) -> IO[str]:
+    """Held until the returned file is closed, or this process ends."""
+    try:
+        lock = path.open("a")
+    except OSError as error:
+        raise InputError(f"cannot write to {path.parent}: {error.strerror}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise InputError(if_taken) from None
+    return lock

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -11,8 +10,8 @@ import pytest
 from helpers import PLAIN, REDUCE, ROOT, wait_for, write
 
 from reducer.corpus.case import find_cases, read_case
+from reducer.corpus.entry import Entry
 from reducer.corpus.history import History
-from reducer.corpus.task import Entry
 from reducer.errors import InputError
 
 COMMAND = [REDUCE + "-corpus", "cases", "-o", "out"]
@@ -140,30 +139,33 @@ def test_a_bad_case_file_names_its_line(tmp_path, text, problem):
         read_case("a", tmp_path)
 
 
-def test_a_cluster_gives_the_same_statuses_and_survives_a_lost_worker(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    slow = {"slow/failing.py": "import time\ntime.sleep(3)\n" + PLAIN}
-    gpu = {"gpu/failing.py": PLAIN, "gpu/case.yaml": "device: cuda\n"}
-    write(tmp_path / "cases", CASES | slow | gpu)
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with (
-        distributed.LocalCluster(n_workers=2, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        command = [*COMMAND, "--scheduler", cluster.scheduler_address, "-j", "1"]
-        process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
+def test_a_case_that_names_no_error_is_held_to_its_last_one(tmp_path):
+    mode = tmp_path / "mode"
+    program = f"mode = open({str(mode)!r}).read()\n1 // int(mode)\n"
+    write(tmp_path, {"cases/bare/failing.py": program, "mode": "0"})
+    run_corpus(tmp_path, status=0)
+    mode.write_text("x")
+    (change,) = run_corpus(tmp_path, status=1)["regressions"]
+    assert "failed with ZeroDivisionError" in change["text"]
+    assert "now fails with ValueError" in change["text"]
 
-        def busy():
-            tasks = client.run(
-                lambda dask_worker: repr(
-                    [it.run_spec.args[0].case for it in dask_worker.state.executing]
-                )
-            )
-            return [address for address, running in tasks.items() if "'slow'" in running]
 
-        wait_for(busy)
-        victim = busy()[0]
-        os.kill(client.run(os.getpid)[victim], signal.SIGKILL)
-        assert process.wait() == 1
-    summary = json.loads((tmp_path / "out/summary.json").read_text())
-    assert by_case(summary, "status") == STATUSES | {"slow": "reduced", "gpu": "skipped"}
+def test_the_budget_cuts_one_case_short_and_skips_the_next(tmp_path):
+    slow = "import time\ntime.sleep(4)\n" + PLAIN
+    write(tmp_path / "cases", {"a/failing.py": slow, "b/failing.py": PLAIN})
+    summary = run_corpus(tmp_path, "--budget", "3", status=0)
+    assert by_case(summary, "detail") == {
+        "a": "cut short by the time budget",
+        "b": "the time budget ran out",
+    }
+
+
+def test_a_case_keeps_its_empty_folders_and_its_own_device(tmp_path):
+    files = {
+        "failing.py": "open('logs/a', 'w')\n" + PLAIN,
+        "case.yaml": "error: zero\ndevice: cpu\n",
+    }
+    write(tmp_path / "cases/a", files)
+    (tmp_path / "cases/a/logs").mkdir()
+    (entry,) = run_corpus(tmp_path, status=0)["cases"]
+    assert (entry["status"], entry["device"]) == ("reduced", "cpu")

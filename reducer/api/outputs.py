@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import json
 import os
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from reducer.errors import InputError
-from reducer.files import write_atomically
+from reducer.files import take_lock, write_atomically
 from reducer.report import html, markdown
 from reducer.result import Result
 from reducer.search import state
@@ -64,14 +63,9 @@ class Outputs:
     def _take_lock(self, path: Path) -> None:
         digest = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
         name = Path(tempfile.gettempdir(), f"reduce-{os.getuid()}-{digest}.lock")
-        self._lock = name.open("a")
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise InputError(
-                f"another reduction is writing {self.program}; choose another -o"
-            ) from None
+        self._lock = take_lock(
+            name, f"another reduction is writing {self.program}; choose another -o"
+        )
 
     def __exit__(self, *details: object) -> None:
         if self._lock is not None:

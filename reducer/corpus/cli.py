@@ -22,7 +22,7 @@ SECONDS = click.FloatRange(0, min_open=True)
 @click.option("--device", help="As for reduce.")
 @click.option("-j", "--jobs", type=click.IntRange(1), help="Candidates run at once, in each case.")
 @click.option("--max-time", type=SECONDS, default=300, metavar="SECONDS", help="Per case: 300.")
-@click.option("--budget", type=SECONDS, metavar="SECONDS", help="For all cases, on one machine.")
+@click.option("--budget", type=SECONDS, metavar="SECONDS", help="For all cases together.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the cases over this Dask cluster.")
 @click.option("--restart", is_flag=True, help="Do not resume an interrupted run.")
 @click.version_option(package_name="autograd-reducer")
@@ -31,11 +31,9 @@ def main(pythons: tuple[str, ...], **options: Any) -> None:
 
     Exits with 1 if a case is in error, broke, or grew.
     """
-    if options["budget"] and options["scheduler"]:
-        raise click.UsageError("--budget is for one machine; on a cluster, use --max-time")
     with clear_errors("reduce-corpus", "run it again to go on from here"):
+        from reducer.corpus.entry import Entry
         from reducer.corpus.night import Night
-        from reducer.corpus.task import Entry
         from reducer.program.render import printable
 
         def tell(entry: Entry) -> None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from reducer.corpus.task import ERROR, SKIPPED, Entry, Task, run_task
-from reducer.errors import InputError
+from reducer.api.request import MOST_DEFAULT_JOBS
+from reducer.corpus.entry import ERROR, SKIPPED, Entry
+from reducer.corpus.task import Task, run_task
+from reducer.errors import InputError, ReduceError
+from reducer.runner.target import cores
 
-CONNECT_SECONDS, FIRST_WORKER_SECONDS = 20, 600
-
-
-def _needs_gpu(task: Task) -> bool:
-    return (task.case.device or task.device or "").startswith("cuda")
+CONNECT_SECONDS, POLL_SECONDS = 20, 0.5
+WORKER_SECONDS = 600  # for a queue such as Slurm's to start a worker, or to replace a lost one
 
 
 def run_on_cluster(tasks: list[Task], address: str) -> Iterator[tuple[Task, Entry]]:
@@ -28,32 +30,63 @@ def run_on_cluster(tasks: list[Task], address: str) -> Iterator[tuple[Task, Entr
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
         try:
-            client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
-        except TimeoutError:
-            raise InputError(f"no worker joined {address} in {FIRST_WORKER_SECONDS} s") from None
-        has_gpu = client.run_on_scheduler(_has_gpu_worker)
-        futures = {}
-        for task in tasks:
-            if _needs_gpu(task) and not has_gpu:
-                yield (
-                    task,
-                    _entry(task, SKIPPED, "needs a device: no worker declares a GPU resource"),
-                )
-                continue
-            # The scheduler itself runs a task again when its worker is lost.
-            resources = {"GPU": 1} if _needs_gpu(task) else None
-            futures[client.submit(run_task, task, resources=resources, pure=False)] = task
-        for future in distributed.as_completed(futures, loop=client.loop):
-            try:
-                entry = future.result()
-            except Exception as error:
-                entry = _entry(futures[future], ERROR, f"the cluster could not run it: {error!r}")
-            yield futures[future], entry
+            yield from _results(client, tasks)
+        except OSError:
+            raise ReduceError(
+                f"lost the Dask scheduler at {address}; run this again to go on from here"
+            ) from None
 
 
-def _has_gpu_worker(dask_scheduler: Any) -> bool:
-    return any(worker.resources.get("GPU") for worker in dask_scheduler.workers.values())
+def _results(client: Any, tasks: list[Task]) -> Iterator[tuple[Task, Entry]]:
+    # The scheduler itself runs a task again when its worker is lost.
+    waiting = {
+        client.submit(_run_on_worker, task, resources=_resources(task), pure=False): task
+        for task in tasks
+    }
+    last_able, has_had_gpu = time.monotonic(), False
+    while waiting:
+        time.sleep(POLL_SECONDS)
+        for future in [it for it in waiting if it.done()]:
+            task = waiting.pop(future)
+            yield task, _entry_of(future, task)
+        workers, has_gpu = client.run_on_scheduler(_count_workers)
+        has_had_gpu = has_had_gpu or has_gpu
+        only_gpu_tasks = all(map(_resources, waiting.values()))
+        if workers and (has_gpu or not only_gpu_tasks):
+            last_able = time.monotonic()
+        is_overdue = time.monotonic() - last_able > WORKER_SECONDS
+        if workers and only_gpu_tasks and (is_overdue or not has_had_gpu):
+            for task in waiting.values():
+                yield task, task.entry(SKIPPED, "needs a device: no worker declares a GPU resource")
+            return
+        if is_overdue:
+            raise InputError(f"the cluster has had no worker for {WORKER_SECONDS} s")
 
 
-def _entry(task: Task, status: str, detail: str) -> Entry:
-    return Entry(task.case.name, status, detail, device=task.device or "default")
+def _count_workers(dask_scheduler: Any) -> tuple[int, bool]:
+    workers = dask_scheduler.workers.values()
+    return len(workers), any(worker.resources.get("GPU") for worker in workers)
+
+
+def _resources(task: Task) -> dict[str, int] | None:
+    return {"GPU": 1} if (task.chosen_device or "").startswith("cuda") else None
+
+
+def _entry_of(future: Any, task: Task) -> Entry:
+    if future.cancelled():  # Dask does that to every future when the connection drops.
+        raise ConnectionError
+    try:
+        entry: Entry = future.result()
+    except Exception as error:
+        return task.entry(ERROR, f"the cluster could not run it: {error!r}")
+    return entry
+
+
+def _run_on_worker(task: Task) -> Entry:
+    """A worker runs a case on each of its threads, so they share its cores."""
+    import distributed
+
+    threads = distributed.get_worker().state.nthreads
+    if task.jobs is None and threads > 1:
+        task = replace(task, jobs=min(max(1, cores() // threads), MOST_DEFAULT_JOBS))
+    return run_task(task)

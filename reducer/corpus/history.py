@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reducer.corpus.task import DIFFERENT, ERROR, FIXED, REDUCED, SKIPPED, Entry
+from reducer.corpus.entry import DIFFERENT, ERROR, FIXED, REDUCED, SKIPPED, Entry
 from reducer.errors import InputError
 from reducer.files import write_atomically
 
@@ -20,10 +20,6 @@ class Change:
     target: str
     is_regression: bool
     text: str
-
-
-def record_of(entry: Entry) -> dict[str, Any]:
-    return {key: value for key, value in asdict(entry).items() if key != "files"}
 
 
 class History:
@@ -49,7 +45,7 @@ class History:
         return [Entry(**record) for run in self.runs for record in run["entries"]]
 
     def add(self, started: str, entries: list[Entry]) -> None:
-        self.runs.append({"started": started, "entries": list(map(record_of, entries))})
+        self.runs.append({"started": started, "entries": [it.record() for it in entries]})
         write_atomically(self.path, json.dumps({"format": FORMAT, "runs": self.runs}, indent=1))
 
     def compare(self, entries: list[Entry]) -> list[Change]:
@@ -75,9 +71,11 @@ def _change(last: Entry, now: Entry) -> tuple[bool, str] | None:
             return False, f"is fixed: it failed on torch {last.torch} and passes on {now.torch}"
         may_vary = now.status in (FIXED, DIFFERENT) and (now.flaky or last.input != now.input)
         broke = now.status == ERROR or (last.status == REDUCED and not may_vary)
-        return broke, f"was {last.status}, and is now {now.status}" + f": {now.detail}" * bool(
-            now.detail
-        )
+        why = f": {now.detail}" if now.detail else ""
+        return broke, f"was {last.status}, and is now {now.status}{why}"
+    if last.failure and now.failure and last.failure != now.failure:
+        is_comparable = not now.flaky and last.input == now.input
+        return is_comparable, f"failed with {last.failure}, and now fails with {now.failure}"
     if now.status == REDUCED and last.tokens and now.tokens and now.tokens != last.tokens:
         is_comparable = now.complete and not now.flaky and last.input == now.input
         if now.tokens > last.tokens:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import re
 import time
@@ -11,17 +10,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import IO
 
 from reducer.corpus.case import Case, find_cases, read_case
 from reducer.corpus.cluster import run_on_cluster
-from reducer.corpus.history import History, record_of
+from reducer.corpus.entry import DEFAULT_DEVICE, ERROR, SKIPPED, Entry
+from reducer.corpus.history import History
+from reducer.corpus.interpreters import inspect, is_release
 from reducer.corpus.summary import Summary
-from reducer.corpus.task import ERROR, SKIPPED, Entry, Task, inspect, is_release, pack, run_task
+from reducer.corpus.task import Task, pack, run_task
 from reducer.errors import InputError
-from reducer.files import write_atomically
+from reducer.files import take_lock, write_atomically
 from reducer.runner.target import Device
 
 JOURNAL_FORMAT = 1
+EVEN_SHARES = 4  # of the budget that is left, for one case: most end long before their limit
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,10 @@ class Night:
             done = {} if self.restart else _read_journal(journal)
             for entry in [*unreadable, *(done[task.key] for task in tasks if task.key in done)]:
                 tell(entry)
-            for task, entry in self.results([it for it in tasks if it.key not in done], began):
+            for task, entry in self.results([it for it in tasks if it.key not in done]):
                 self.keep_files(entry)
                 done[task.key] = entry
-                records = {key: record_of(it) for key, it in done.items()}
+                records = {key: it.record() for key, it in done.items()}
                 write_atomically(journal, json.dumps({"format": JOURNAL_FORMAT, "done": records}))
                 tell(entry)
             entries = sorted(
@@ -60,19 +63,12 @@ class Night:
             journal.unlink(missing_ok=True)
         return summary
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> IO[str]:
         try:
             self.output.mkdir(parents=True, exist_ok=True)
-            lock = (self.output / ".lock").open("w")
         except OSError as error:
             raise InputError(f"cannot write to {self.output}: {error.strerror}") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is writing to {self.output}") from None
-            yield
+        return take_lock(self.output / ".lock", f"another run is writing to {self.output}")
 
     def plan(self) -> tuple[list[Task], list[Entry]]:
         if self.device is not None:
@@ -83,6 +79,7 @@ class Night:
             raise InputError(f"{self.corpus} has no folder with a case.yaml or a failing.py")
         if any(self.output.resolve().is_relative_to(it.resolve()) for it in folders.values()):
             raise InputError(f"{self.output} is inside a case; choose another --output")
+        deadline = None if self.budget is None else time.time() + self.budget
         versions = {python: _torch_of(python) for python in self.pythons or (None,)}
         tasks, unreadable = [], []
         for name, folder in folders.items():
@@ -90,27 +87,27 @@ class Night:
                 case, archive = read_case(name, folder), pack(folder)
             except (InputError, OSError) as error:
                 torch = next(iter(versions.values())) or "unknown"
-                unreadable.append(Entry(name, ERROR, str(error), torch, self.device or "default"))
+                unreadable.append(
+                    Entry(name, ERROR, str(error), torch, self.device or DEFAULT_DEVICE)
+                )
                 continue
             limit = case.max_time or self.max_time
             for python in _interpreters_for(case, versions):
                 tasks.append(
-                    Task(case, archive, python, self.pythons, self.device, limit, self.jobs)
+                    Task(
+                        case, archive, python, self.pythons, self.device, limit, self.jobs, deadline
+                    )
                 )
         return tasks, unreadable
 
-    def results(self, tasks: list[Task], began: float) -> Iterator[tuple[Task, Entry]]:
+    def results(self, tasks: list[Task]) -> Iterator[tuple[Task, Entry]]:
         if self.scheduler is not None:
             yield from run_on_cluster(tasks, self.scheduler)
             return
         for at, task in enumerate(tasks):
-            left = task.max_time if self.budget is None else began + self.budget - time.monotonic()
-            if left <= 0:
-                torch, device = _torch_of(task.python) or "unknown", self.device or "default"
-                yield task, Entry(task.case.name, SKIPPED, "the time budget ran out", torch, device)
-                continue
-            # Most cases end early, so each may take several even shares of what is left.
-            share = left if self.budget is None else min(left, 4 * left / (len(tasks) - at))
+            share = task.max_time
+            if task.deadline is not None:
+                share = EVEN_SHARES * (task.deadline - time.time()) / (len(tasks) - at)
             yield task, run_task(replace(task, max_time=min(task.max_time, share)))
 
     def keep_files(self, entry: Entry) -> None:

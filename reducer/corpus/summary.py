@@ -9,8 +9,8 @@ from html import escape
 from pathlib import Path
 from xml.etree import ElementTree
 
-from reducer.corpus.history import Change, History, record_of
-from reducer.corpus.task import ERROR, REDUCED, SKIPPED, Entry
+from reducer.corpus.entry import ERROR, REDUCED, SKIPPED, Entry
+from reducer.corpus.history import Change, History
 from reducer.files import write_atomically
 from reducer.program.render import printable
 from reducer.report import drawing, html
@@ -63,7 +63,7 @@ class Summary:
             "format": FORMAT,
             "started": self.started,
             "seconds": round(self.seconds, 1),
-            "cases": list(map(record_of, self.entries)),
+            "cases": [entry.record() for entry in self.entries],
             "regressions": list(map(asdict, self.regressions)),
             "news": list(map(asdict, self.news)),
             "duplicates": self.duplicates,

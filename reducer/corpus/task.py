@@ -2,41 +2,26 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import io
 import json
-import re
 import subprocess
 import sys
 import tempfile
 import time
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from reducer.corpus.case import NOT_INPUT, Case
-from reducer.errors import InputError, Missing, NoFailure
+from reducer.corpus.duplicates import bug_of
+from reducer.corpus.entry import DEFAULT_DEVICE, DIFFERENT, ERROR, FIXED, REDUCED, SKIPPED, Entry
+from reducer.corpus.interpreters import inspect, is_release
+from reducer.errors import Missing, NoFailure, ReduceError
 from reducer.failure.message import masked
-from reducer.runner.target import Interpreter
 
-REDUCED, FIXED, DIFFERENT = "reduced", "no longer failing", "failing differently"
-SKIPPED, ERROR = "skipped", "error"
 OVERRUN = 180  # seconds past the budget for the cold check, after which a reduction is killed
-ASK = """\
-import importlib.util, json, os, sys
-def has(name):
-    try:
-        from importlib import metadata
-        return bool(metadata.version(name))
-    except Exception:
-        return importlib.util.find_spec(name.replace("-", "_")) is not None
-spec, version = importlib.util.find_spec("torch"), {}
-if spec:
-    exec(open(os.path.join(os.path.dirname(spec.origin), "version.py")).read(), version)
-print(json.dumps([version.get("__version__"), [name for name in sys.argv[1:] if not has(name)]]))
-"""
 
 
 @dataclass(frozen=True)
@@ -48,6 +33,7 @@ class Task:
     device: str | None
     max_time: float
     jobs: int | None = None
+    deadline: float | None = None  # by the wall clock, which a cluster's machines share
 
     @property
     def key(self) -> str:
@@ -55,27 +41,15 @@ class Task:
         parts = repr((self.case, self.python, self.device)).encode()
         return hashlib.sha256(parts + self.archive).hexdigest()[:20]
 
-
-@dataclass
-class Entry:
-    case: str
-    status: str
-    detail: str = ""
-    torch: str = "unknown"
-    device: str = "default"
-    flaky: bool = False
-    input: str = ""  # a digest of the case's files
-    complete: bool = False
-    tokens_before: int | None = None
-    tokens: int | None = None
-    executions: int | None = None
-    seconds: float = 0.0
-    bug: str | None = None  # equal for cases that reduce to one signature and program
-    files: dict[str, str] = field(default_factory=dict)
-
     @property
-    def target(self) -> str:
-        return f"torch {self.torch} on {self.device}"
+    def chosen_device(self) -> str | None:
+        return self.case.device or self.device
+
+    def entry(self, status: str, detail: str = "") -> Entry:
+        entry = Entry(self.case.name, status, detail, flaky=self.case.flaky)
+        entry.device = self.chosen_device or DEFAULT_DEVICE
+        entry.input = hashlib.sha256(self.archive).hexdigest()[:16]
+        return entry
 
 
 def pack(folder: Path) -> bytes:
@@ -83,40 +57,28 @@ def pack(folder: Path) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in sorted(folder.rglob("*")):
             relative = path.relative_to(folder)
-            if path.is_file() and relative.parts[0] not in NOT_INPUT and path.suffix != ".pyc":
+            if relative.parts[0] in NOT_INPUT or path.suffix == ".pyc":
+                continue
+            if path.is_file():
                 archive.writestr(zipfile.ZipInfo(str(relative)), path.read_bytes())
+            elif path.is_dir() and not any(path.iterdir()):  # The program may write there.
+                archive.writestr(zipfile.ZipInfo(f"{relative}/"), b"")
     return buffer.getvalue()
-
-
-def inspect(python: str | None, needs: tuple[str, ...] = ()) -> tuple[str | None, list[str]]:
-    """An interpreter's torch version and the packages that it lacks, without importing torch."""
-    command = [Interpreter.find(python).path, "-c", ASK, *needs]
-    done = subprocess.run(
-        command, capture_output=True, stdin=subprocess.DEVNULL, timeout=120, cwd="/"
-    )
-    version, lacking = json.loads(done.stdout.splitlines()[-1])
-    return version, lacking
-
-
-def is_release(version: str | None, wanted: str) -> bool:
-    return bool(re.match(rf"{re.escape(wanted)}(?!\d)", version or ""))
 
 
 def run_task(task: Task) -> Entry:
     """Never raises: one bad case must not stop the rest."""
-    case, began = task.case, time.monotonic()
-    entry = Entry(case.name, ERROR, device=task.device or "default", flaky=case.flaky)
-    entry.input = hashlib.sha256(task.archive).hexdigest()[:16]
+    entry, began = task.entry(ERROR), time.monotonic()
+    if task.deadline is not None:
+        task = replace(task, max_time=min(task.max_time, task.deadline - time.time()))
     try:
         with tempfile.TemporaryDirectory(prefix="case-") as scratch:
             _reduce(task, entry, Path(scratch))
     except Missing as error:
         entry.status, entry.detail = SKIPPED, str(error)
     except Exception as error:
-        entry.status, entry.detail = (
-            ERROR,
-            str(error) if isinstance(error, InputError) else repr(error),
-        )
+        is_worded = isinstance(error, ReduceError)
+        entry.status, entry.detail = ERROR, str(error) if is_worded else repr(error)
     entry.seconds = round(time.monotonic() - began, 1)
     return entry
 
@@ -131,6 +93,8 @@ def _options(task: Task, entry: Entry) -> dict[str, Any]:
         raise Missing(f"needs an interpreter with torch {case.torch}; add it with --python")
     if lacking:
         raise Missing(f"needs the package {', '.join(lacking)}")
+    if task.max_time <= 0:
+        raise Missing("the time budget ran out")
     wanted = case.passes_on_torch
     passing = (it for it in task.other_pythons if wanted and is_release(inspect(it)[0], wanted))
     return {
@@ -139,7 +103,7 @@ def _options(task: Task, entry: Entry) -> dict[str, Any]:
         "--hang": case.hang,
         "--python": task.python,
         "--passes-on": next(passing, None),
-        "--device": case.device or task.device,
+        "--device": task.chosen_device,
         "--jobs": task.jobs,
         "--max-time": task.max_time,
     }
@@ -153,38 +117,36 @@ def _reduce(task: Task, entry: Entry, scratch: Path) -> None:
     options |= {"--output": scratch / "reduced.py", "--json": scratch / "result.json"}
     flags = [f"{flag}={value}" for flag, value in options.items() if value is not None]
     words = [*run[:2], "--", *run[2:]] if run[0] == "-m" else ["--", *run]
-    command = [
-        sys.executable,
-        "-m",
-        "reducer.corpus.worker",
-        str(scratch),
-        "--no-fix",
-        "-q",
-        *flags,
-        *words,
-    ]
-    # A process of its own, so that not even a crash of the reducer ends the night.
-    with subprocess.Popen(
-        command,
-        cwd=folder,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        errors="replace",
-    ) as process:
-        try:
-            process.wait(task.max_time + OVERRUN)
-        finally:
-            process.kill()
-        said = process.stderr.read().strip().removeprefix("reduce: ") if process.stderr else ""
-    if process.returncode == 0:
+    status, said = _run_apart(["--no-fix", "-q", *flags, *words], scratch, task.max_time + OVERRUN)
+    if status == 0:
         _read_result(task.case, entry, scratch)
         return
     problem = (scratch / "problem").read_text() if (scratch / "problem").exists() else ""
-    entry.detail = said.partition("\n")[0][:500] or f"reduce exited with {process.returncode}"
+    entry.detail = said.partition("\n")[0][:500] or f"reduce exited with {status}"
     statuses = {"Missing": SKIPPED, "passed": FIXED, "differs": DIFFERENT}
     entry.status = statuses.get(problem, ERROR)
+
+
+def _run_apart(words: list[str], scratch: Path, limit: float) -> tuple[int, str]:
+    """In a process of its own, so that not even a crash of the reducer ends the night."""
+    command = [sys.executable, "-m", "reducer.corpus.worker", str(scratch), *words]
+    with (
+        (scratch / "stderr").open("wb") as log,
+        subprocess.Popen(
+            command,
+            cwd=scratch / "case",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+        ) as process,
+    ):
+        try:
+            status = process.wait(limit)
+        except subprocess.TimeoutExpired:
+            raise ReduceError(f"the reduction was still running after {limit:.0f} s") from None
+        finally:
+            process.kill()
+    return status, (scratch / "stderr").read_text(errors="replace").strip().removeprefix("reduce: ")
 
 
 def problem_name(error: BaseException) -> str:
@@ -202,30 +164,7 @@ def _read_result(case: Case, entry: Entry, scratch: Path) -> None:
     entry.detail = "" if entry.complete else "cut short by the time budget"
     if case.backward_node and node and node != case.backward_node:
         entry.status, entry.detail = DIFFERENT, f"fails in {node}, not {case.backward_node}"
-    identity = (
-        signature["exception"],
-        masked(signature["message"]),
-        node,
-        _shape(result["program"]),
-    )
-    entry.bug = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
-
-
-def _shape(source: str) -> str:
-    """A program without its comments and its choice of variable names."""
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return source
-    nodes = list(ast.walk(tree))
-    fields = {ast.Name: "id", ast.arg: "arg", ast.FunctionDef: "name", ast.ClassDef: "name"}
-    named = [(node, fields[type(node)]) for node in nodes if type(node) in fields]
-    own = [
-        getattr(node, at)
-        for node, at in named
-        if not isinstance(getattr(node, "ctx", None), ast.Load)
-    ]
-    for node, at in named:
-        if getattr(node, at) in own:
-            setattr(node, at, f"v{list(dict.fromkeys(own)).index(getattr(node, at))}")
-    return ast.dump(tree)
+    entry.bug = bug_of(result)
+    if not (case.error or case.signal or case.hang):
+        said = masked(signature["message"].strip().partition("\n")[0])[:200]
+        entry.failure = f"{signature['exception']}: {said}" + f" in {node}" * bool(node)

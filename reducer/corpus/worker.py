@@ -1,6 +1,7 @@
 """The `reduce` command as a task runs it: it ends with its parent, and says why it failed."""
 
 import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -11,6 +12,7 @@ from reducer.corpus.task import problem_name
 
 def _end_with_parent() -> None:
     os.read(0, 1)  # The parent holds the pipe open, and never writes.
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
     os._exit(1)
 
 

@@ -1,0 +1,36 @@
+"""How one case ended, on one torch and device."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+REDUCED, FIXED, DIFFERENT = "reduced", "no longer failing", "failing differently"
+SKIPPED, ERROR = "skipped", "error"
+DEFAULT_DEVICE = "default"  # the program runs where it chooses
+
+
+@dataclass
+class Entry:
+    case: str
+    status: str
+    detail: str = ""
+    torch: str = "unknown"
+    device: str = DEFAULT_DEVICE
+    flaky: bool = False
+    input: str = ""  # a digest of the case's files
+    complete: bool = False
+    tokens_before: int | None = None
+    tokens: int | None = None
+    executions: int | None = None
+    seconds: float = 0.0
+    bug: str | None = None  # equal for cases that reduce to one signature and program
+    failure: str = ""  # in words, for a case that does not say how it should fail
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def target(self) -> str:
+        return f"torch {self.torch} on {self.device}"
+
+    def record(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "files"}
