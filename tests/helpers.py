@@ -140,7 +140,8 @@ class Bench:
         self.runner.learn(seen.modules)
         observation = Observation(
             seen.failure, 0, "calls", seconds=seen.seconds, lines=seen.noted("line"),
-            hits=seen.report["hits"], trace=seen.report.get("trace"), modules=self.runner.modules,
+            hits=seen.report.get("hits", []), trace=seen.report.get("trace"),
+            modules=self.runner.modules,
         )  # fmt: skip
         signature = Signature.of(seen.failure, program, Wanted(error), match)
         return Judge(self.runner, observation, signature, program, "reduced.py")

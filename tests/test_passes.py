@@ -82,6 +82,13 @@ CASES = [
      T + "class Net(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
      "        self.n = 0\n    def forward(self, x):\n        return x / self.n\nNet()(1)\n",
      "def Net():\n    global n\n    n = 0\n    return forward\ndef forward(x):\n    return x / n\nNet()(1)\n"),
+    ("unwrap layers",
+     T + "class Head(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+     "        self.out = torch.nn.Linear(1, 2)\n    def forward(self, x):\n        return self.out(x)\n"
+     "Head()(torch.ones(1))[5]\n", T + "torch.nn.Linear(1, 2)(torch.ones(1))[5]\n"),
+    ("drop what follows the failure",
+     "def step():\n    1 / 0\nloss = step()\nprint(loss)\n", "def step():\n    1 / 0\nloss = step()\n"),
+    ("shorten tensors", T + "torch.ones(3)[torch.full((), 9)]\n", T + "torch.ones(3)[torch.tensor(9)]\n"),
     ("absorb submodules",
      "class A:\n    def __call__(self):\n        pass\n    def forward(self):\n        1 / 0\n"
      "class B:\n    def __init__(self):\n        self.a = A()\n    def go(self):\n        self.a.forward()\nB().go()\n",
@@ -115,6 +122,12 @@ def test_only_names_that_we_made_lose_their_suffix(bench):
     descent.facts.users_names = frozenset({"layer_1"})
     descent.run(PASSES["drop name suffixes"])
     assert descent.current.code == "layer_1 = 1\nhidden = 0\nlayer_1 / hidden\n"
+
+
+def test_a_parameter_does_not_take_the_name_of_an_unread_one(bench):
+    descent = bench.descent("def f(count, limit):\n    1 / count\nf(0, 0)\n")
+    descent.run(PASSES["reuse variables"])
+    assert "1 / count" in descent.current.code
 
 
 def test_every_pass_has_a_case():

@@ -13,7 +13,10 @@ from helpers import PLAIN, program_of, python_at, reduce_code, run_alone, run_re
 from reducer.program import device
 from reducer.runner.run import Run
 from reducer.runner.target import Device
+from reducer.search.facts import facts_of
+from reducer.search.progress import Progress
 from reducer.search.repeats import keeps_the_rate
+from reducer.search.search import Choices, Search
 
 SPOILED = "import torch\ny = torch.ones(2, requires_grad=True).exp()\ny += 1\ny.sum().backward()\n"
 HAS_GPU = (
@@ -184,6 +187,25 @@ def test_a_crash(tmp_path):
     assert done.lines == ["import ctypes", "ctypes.string_at(0)"]
     assert done.result["signature"]["exception"] == "SIGSEGV"
     assert done.result["explanation"][-1]["origin"] == "failing.py:4"
+
+
+def test_steps_that_crash_only_in_a_fork_are_undone(bench):
+    crash = "import ctypes, sys\nif {}:\n    ctypes.string_at(0)\n"
+    program, smaller = program_of(crash.format("len(sys.path) + len(sys.argv) > 1")), "sys.path"
+    in_a_fork = "'_reduce_probe.child' in sys.modules"
+    judge = bench.judge(program)
+    search = Search(judge, program, facts_of(judge, program), Choices(), Progress(), print)
+
+    def holds(condition):
+        candidate = program_of(crash.format(condition))
+        return search._holds_after(lambda: taken.append(search.descent.take_first([candidate])))
+
+    taken = []
+    assert not holds(in_a_fork)
+    assert search.descent.best is search.descent.current is program
+    assert holds(smaller)
+    assert search.descent.best.code == crash.format(smaller)
+    assert taken == [0, 0]
 
 
 def test_a_hang_does_not_become_any_endless_loop(tmp_path):

@@ -61,6 +61,11 @@ class View:
     def sites_in(self, node: Node) -> set[Origin]:
         return set(node.text.distinct_origins()) & self.facts.sites
 
+    def leads_to_failure(self, node: Node) -> bool:
+        """Whether it holds a site, or a call that was running when the program failed."""
+        origins = node.text.distinct_origins()
+        return not (self.facts.sites | self.facts.failing_stack).isdisjoint(origins)
+
     def is_imported(self, node: Node) -> bool:
         """Whether an expression is a module, or something reached from one by dots alone."""
         while node.kind == "Attribute":
@@ -71,7 +76,7 @@ class View:
 
     def apply(self, edits: Change) -> Program:
         def spare(statement: Node) -> bool:
-            return statement.kind == "SimpleStatementLine" and bool(self.sites_in(statement))
+            return statement.kind == "SimpleStatementLine" and self.leads_to_failure(statement)
 
         edits = with_orphans(self.scopes, edits, spare)
         edits = with_filled_blocks(self.tree, edits)

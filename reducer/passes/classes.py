@@ -13,6 +13,7 @@ from reducer.program.syntax import (
     item_text,
     parameters,
     positional,
+    replaced_by,
     strength,
 )
 from reducer.program.text import INDENT, Edit, Text
@@ -85,6 +86,21 @@ def _as_function(method: Node, names: dict[str, str], edits: list[Edit], entry: 
     if name == "__init__":
         lines.append(Text.new(f"{indent}return {entry}\n"))
     return Text.join(lines)
+
+
+def unwrap_layers(view: View) -> Iterator[Change]:
+    """A module that only builds one layer and calls it becomes that layer."""
+    for definition in view.tree.of("ClassDef"):
+        methods = {it["name"].code: it for it in definition.body if it.kind == "FunctionDef"}
+        if methods.keys() != {"__init__", "forward"} or given_parameters(methods["__init__"]):
+            continue
+        built = [assignment(it) for it in methods["__init__"].body if "super(" not in it.code]
+        calls = [it.parent for it in view.scopes.readers(definition["name"]) if is_callee(it)]
+        if len(built) == 1 and built[0] and len(methods["forward"].body) == 1:
+            target, layer = built[0]
+            if methods["forward"].body[0].simple.code.startswith(f"return {target.code}("):
+                outside = [call for call in calls if not definition.holds(call)]
+                yield [definition.removed(), *(replaced_by(call, layer) for call in outside)]
 
 
 def absorb_submodules(view: View) -> Iterator[Change]:

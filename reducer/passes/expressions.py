@@ -183,8 +183,9 @@ def _stand_ins(earlier: list[Node]) -> list[Node]:
 
 def _merge_parameters(view: View, given: list[Node]) -> Iterator[Change]:
     names = [name for name in given if name.parent in given_parameters(name.parent.parent.parent)]
+    # One that nothing reads is dropped by another pass; merged into, it would lend its name.
+    names = [name for name in names if view.scopes.readers(name)]
     for index, name in enumerate(names):
-        others = _stand_ins(names[:index]) + names[index + 1 : index + 2]
-        for other in others if view.scopes.readers(name) else ():
+        for other in _stand_ins(names[:index]) + names[index + 1 : index + 2]:
             edits = [read.becomes(other.code) for read in view.scopes.readers(name)]
             yield edits + without_parameter(view, name.parent)

@@ -19,25 +19,10 @@ from reducer.program.text import Edit, Text
 from reducer.program.tree import Node
 
 TORCH_FUNCTION = re.compile(r"(?:torch|F|(?:torch\.)?nn\.functional)\.[a-z]\w*")
-NO_METHOD = frozenset(
-    [
-        "linear",
-        "cat",
-        "stack",
-        "embedding",
-        "einsum",
-        "conv1d",
-        "conv2d",
-        "conv3d",
-        "manual_seed",
-        "compile",
-        "arange",
-        "linspace",
-        "eye",
-        "cross_entropy",
-        "scaled_dot_product_attention",
-    ]
-)
+NO_METHOD = frozenset({
+    "linear", "cat", "stack", "embedding", "einsum", "conv1d", "conv2d", "conv3d", "manual_seed",
+    "compile", "arange", "linspace", "eye", "cross_entropy", "scaled_dot_product_attention",
+})  # fmt: skip
 
 
 def _receiver(node: Node) -> Text:
@@ -87,6 +72,10 @@ def shorten_tensors(view: View) -> Iterator[Change]:
         if name != "tensor" and first.kind in ("Tuple", "List") and name != "full":
             sizes = [element["value"].code for element in first.all("elements")]
             yield [first.becomes(", ".join(sizes) or "1")]
+        if name == "full" and len(plain) == 2 and first.code in ("()", "(1,)"):
+            item = plain[1]["value"]
+            for text in (item.text, "[" + item.text + "]")[: 1 + (first.code != "()")]:
+                yield [callee.becomes("torch.tensor"), Edit(first.start, item.end, text)]
         if name not in ("ones", "tensor"):
             shape = [first.code] if name == "full" else [it["value"].code for it in plain]
             whole = Edit(plain[0].start, plain[-1]["value"].end, first.own(", ".join(shape)))

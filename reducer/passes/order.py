@@ -72,6 +72,7 @@ ROUND = (
     Pass(variables.inline_attributes, batch="grow"),
     Pass(functions.skip_forwarders, restructures=True),
     Pass(expressions.unwrap_containers),
+    Pass(classes.unwrap_layers, restructures=True),
     Pass(classes.absorb_submodules, restructures=True),
     Pass(classes.dissolve_classes, slack=16, restructures=True),
     Pass(items.drop_decorators_and_bases),

@@ -37,7 +37,7 @@ def drop_unused(view: View) -> Iterator[Change]:
                 if not view.scopes.is_exposed(name) and not _is_read(view, name, statement)
             ]
             if len(unread) == len(names):
-                if not view.sites_in(statement):
+                if not view.leads_to_failure(statement):
                     yield [statement.removed()]
             elif unread and simple.kind in ("Import", "ImportFrom"):
                 aliases = simple.all("names")

@@ -168,6 +168,10 @@ class Judge:
         self.seconds = statistics.median([it.seconds for it in shown] or [self.seconds])
         return len(shown)
 
+    def always_fails(self, program: Program, runs: int) -> bool:
+        outcomes = self.outcomes([self.run_of(program)] * runs)
+        return all(self.signature.matches(it.failure, program) for it in outcomes)
+
     def _keeps_the_rate(self, program: Program, rate: float) -> bool:
         def results() -> Iterator[bool]:
             previous = None

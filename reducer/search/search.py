@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from reducer.errors import ReduceError
 from reducer.passes import order, processes
@@ -22,7 +25,9 @@ from reducer.search.stability import Verified
 
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
 SAVE_SECONDS, SAVE_SHRINKAGE = 2.0, 0.5  # a save costs an execution
-RATE_RUNS = 12
+WORK_PER_SAVE = 6  # times what the last save took; in a race that is a dozen runs
+ASKED_ON_TRUST = 120  # candidates between two cold checks of a crash, which cost as much as 40
+STEADY_RUNS, RATE_RUNS = 6, 12
 NORMALISE_TRIES = 5  # in a race, chance alone rejects one good candidate in four
 THREADS = re.compile(r"set_num_threads\((?!1\))|threading|ThreadPool|openmp")
 SHORT_RUN = 60  # seconds; a longer program is not run six times on suspicion of a race
@@ -49,13 +54,13 @@ class Search:
         self.descent = Descent(judge, program, facts, ui)
         self.confirmed = [program]  # ever smaller; each failed in a bare run
         self.needs_device: bool | None = None
-        self._saved_at = time.monotonic()
+        self._next_save = time.monotonic() + SAVE_SECONDS
 
     def run(self) -> None:
         descent, observation = self.descent, self.judge.observation
         start = descent.current
         is_suspect = THREADS.search(start.code) and observation.cold_seconds < SHORT_RUN
-        if observation.is_racy or (is_suspect and self.judge.count_failures(start, 6) < 6):
+        if observation.is_racy or (is_suspect and not self.judge.always_fails(start, STEADY_RUNS)):
             self._treat_as_race()
         is_flat = False
         may_flatten = self.choices.flatten and not self._needs_data_workers()
@@ -66,10 +71,10 @@ class Search:
             failure = observation.failure
             if recorded is None and (not failure.is_exception or failure.facts.get("calls")):
                 recorded = flattening.record(descent, observation.progress)
-            is_flat = flattening.try_flat(descent, recorded, self.choices.keep)
+            is_flat = self._flatten(recorded)
             if not is_flat and observation.failure.is_crash:
                 self.judge.accept_fragile_crashes()
-                is_flat = flattening.try_flat(descent, recorded, self.choices.keep)
+                is_flat = self._flatten(recorded)
             observation.trace = None
         self.ui.stage("shrinking")
         if is_flat:
@@ -97,9 +102,12 @@ class Search:
         with descent.guarded("normalise"):
             texts = {path: normalise(text) for path, text in descent.current.sources.items()}
             plain = descent.current.with_only(texts, descent.current.argv)
+            # Each new process imports torch, so this saves the one run that would start several.
+            alone = next(processes.use_one_process(plain, descent.facts), plain)
+            candidates = list({it.key: it for it in (alone, plain)}.values())
             for _ in range(1 if self.judge.rate is None else NORMALISE_TRIES):
                 self.judge.forget()
-                if descent.take_first([plain]) is not None:
+                if descent.take_first(candidates) is not None:
                     break
             else:
                 self.ui.notice(
@@ -115,26 +123,59 @@ class Search:
             self.descent.rewrite(rewrite)
 
     def _run_all(self, passes: Iterable[Pass], uphill: bool = True) -> None:
-        for chosen in passes:
-            if (self.choices.flatten or not chosen.restructures) and (uphill or not chosen.slack):
-                if self.judge.observation.failure.is_crash:
-                    self._run_on_a_crash(chosen)
-                else:
-                    self.descent.run(chosen)
-                self._checkpoint()
+        chosen = [
+            it
+            for it in passes
+            if (self.choices.flatten or not it.restructures) and (uphill or not it.slack)
+        ]
+        if self.judge.observation.failure.is_crash:
+            self._run_all_on_a_crash(chosen)
+            return
+        for each in chosen:
+            self.descent.run(each)
+            self._checkpoint()
 
-    def _run_on_a_crash(self, chosen: Pass) -> None:
-        """Check cold once for a whole pass, and for each step only if that check fails."""
+    def _run_all_on_a_crash(self, passes: list[Pass]) -> None:
+        """Check cold once for several passes; if that fails, for each; then for each step."""
+        waiting, descent = deque(passes), self.descent
+
+        def run_several(done: list[Pass]) -> None:
+            limit = self.judge.asked + ASKED_ON_TRUST
+            while waiting and self.judge.asked < limit:
+                done.append(waiting.popleft())
+                descent.run(done[-1])
+
+        while waiting:
+            several: list[Pass] = []
+            if not self._holds_after(partial(run_several, several)):
+                for each in several:
+                    if not self._holds_after(partial(descent.run, each)):
+                        descent.run(each)
+            self._checkpoint()
+
+    def _holds_after(self, work: Callable[[], object]) -> bool:
+        """Do the work on the word of forks, and undo it unless a fresh interpreter crashes too."""
         descent, judge = self.descent, self.judge
-        best, before = descent.best, descent.current
+        best, before, rejected = descent.best, descent.current, set(descent.rejected)
         judge.trusts_forks = True
-        descent.run(chosen)
-        judge.trusts_forks = False
-        if descent.current is not before and not judge.holds_as_written(descent.current):
-            descent.back_out_to(best)
-            descent.move_to(before)
-            judge.forget()
-            descent.run(chosen)
+        try:
+            work()
+        finally:
+            judge.trusts_forks = False
+        if descent.current is before or judge.holds_as_written(descent.current):
+            return True
+        descent.back_out_to(best)
+        descent.move_to(before)
+        descent.rejected = rejected
+        judge.forget()
+        return False
+
+    def _flatten(self, recorded: dict[str, Any] | None) -> bool:
+        before = self.descent.current
+        work = partial(flattening.try_flat, self.descent, recorded, self.choices.keep)
+        if not (self.judge.observation.failure.is_crash and self._holds_after(work)):
+            work()
+        return self.descent.current is not before
 
     def _descend(self, may_flatten: bool, uphill: bool = True) -> None:
         descent = self.descent
@@ -145,7 +186,7 @@ class Search:
             if may_flatten and descent.size.weight < 0.7 * flattened_at:
                 flattened_at = descent.size.weight
                 recorded = flattening.record(descent)
-                may_flatten = not flattening.try_flat(descent, recorded, self.choices.keep)
+                may_flatten = not self._flatten(recorded)
             before = descent.current
             self._run_all(passes, uphill)
             if descent.size.weight > 0.8 * size_of(before).weight:
@@ -175,9 +216,8 @@ class Search:
 
     def _treat_as_race(self) -> None:
         self.judge.rate = 1
-        self.judge.count_failures(
-            self.descent.current, 2
-        )  # Sets a timeout without the build in it.
+        # The first two set a timeout that has no build in it.
+        self.judge.count_failures(self.descent.current, 2)
         failures = self.judge.count_failures(self.descent.current, RATE_RUNS)
         self.judge.rate = max(failures, 1) / RATE_RUNS
         self.judge.forget()
@@ -189,8 +229,8 @@ class Search:
         """Put the best program on disk if it holds up alone; back out of it if not."""
         descent, judge, last = self.descent, self.judge, self.confirmed[-1]
         best = descent.best
-        is_due = time.monotonic() - self._saved_at > SAVE_SECONDS
-        if best is last or not (is_due or len(best.code) < SAVE_SHRINKAGE * len(last.code)):
+        began, has_halved = time.monotonic(), len(best.code) < SAVE_SHRINKAGE * len(last.code)
+        if best is last or not (began > self._next_save or has_halved):
             return
         if judge.rate is not None:
             rate = judge.count_failures(best, RATE_RUNS) / RATE_RUNS
@@ -199,13 +239,14 @@ class Search:
             written = best
         else:
             written = stability.dependable(judge, best, 1 + 3 * judge.observation.needs_luck)
-        self._saved_at = time.monotonic()
+        now = time.monotonic()
+        self._next_save = now + max(SAVE_SECONDS, WORK_PER_SAVE * (now - began))
         if written is not None:
             self.confirmed.append(best)
             self.save(best, written)
         elif judge.rate is not None:
             descent.back_out_to(last)
-        elif judge.count_failures(best, 4) < 4:
+        elif not judge.always_fails(best, 4):
             descent.back_out_to(last)
             self._treat_as_race()
         elif not judge.checks_bare and best.is_one_file:

@@ -25,6 +25,7 @@ class Verified:
     runs: int
     reproduced: int
     traceback: str
+    passed: int = 0
 
 
 def seeded(program: Program, seed: int) -> Iterator[Program]:
@@ -89,10 +90,12 @@ def dependable(judge: Judge, program: Program, seeds: int) -> Program | None:
 def _run_cold(judge: Judge, program: Program, runs: int) -> Verified:
     rendered = judge.rendered(program)
     run = replace(judge.run_of(rendered.program, cold=True), seed=None)
-    shown = [it for it in judge.outcomes([run] * runs) if _shown(judge, it, rendered)]
+    outcomes = list(judge.outcomes([run] * runs))
+    shown = [it for it in outcomes if _shown(judge, it, rendered)]
     failure = shown[0].failure if shown else None
     traceback = (failure.traceback if failure else "") or (shown[0].stderr if shown else "")
-    return Verified(program, rendered, runs, len(shown), traceback)
+    passed = sum(it.passed for it in outcomes)
+    return Verified(program, rendered, runs, len(shown), traceback, passed)
 
 
 def verify(judge: Judge, program: Program, in_a_hurry: bool) -> Verified | None:
@@ -120,7 +123,7 @@ def verify(judge: Judge, program: Program, in_a_hurry: bool) -> Verified | None:
 def _verify_race(judge: Judge, program: Program, in_a_hurry: bool) -> Verified | None:
     best = _run_cold(judge, program, 4 if in_a_hurry else COLD_RUNS_IN_A_RACE)
     for longer in looped(program) if not in_a_hurry else ():
-        if best.reproduced >= 0.9 * best.runs:
+        if best.passed <= 0.1 * best.runs:  # More rounds do nothing for a run that dies otherwise.
             break
         tried = _run_cold(judge, longer, COLD_RUNS_IN_A_RACE)
         best = tried if tried.reproduced > best.reproduced else best
