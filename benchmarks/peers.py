@@ -11,6 +11,8 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
+
 from reducer.program import validity
 from reducer.program.program import Program
 from reducer.program.size import tokens
@@ -20,6 +22,7 @@ from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Interpreter
 
 HOME = Path(__file__).resolve().parent / ".peers"
+NAMES = ("Shrink Ray", "pysource-minimize", "C-Vise")
 CLIENT = """#!{python} -S
 import _socket, sys
 link = _socket.socket(_socket.AF_UNIX)
@@ -74,6 +77,17 @@ def commands(test, jobs):
     }
 
 
+def _end(peer):
+    """A peer may start its tests in process groups of their own."""
+    children = psutil.Process(peer.pid).children(recursive=True) if peer.poll() is None else []
+    with suppress(ProcessLookupError):
+        os.killpg(peer.pid, signal.SIGKILL)
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    peer.wait()
+
+
 def run_peer(name, folder, error, is_warm, jobs, limit):
     """A peer is credited with the smallest failing candidate that it ever proposed."""
     original = (folder / "failing.py").read_text()
@@ -110,19 +124,20 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
         peer = subprocess.Popen(
             commands(test, jobs)[name], cwd=folder, start_new_session=True, **quiet
         )
-        with suppress(subprocess.TimeoutExpired):
-            peer.wait(limit)
-        status, seconds = peer.poll(), time.monotonic() - began
-        with suppress(ProcessLookupError):
-            os.killpg(peer.pid, signal.SIGKILL)
-        peer.wait()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                peer.wait(limit)
+            status, seconds = peer.poll(), time.monotonic() - began
+            executions, history_in_time = runner.executions, list(history)
+        finally:
+            _end(peer)
         server.shutdown()
     if status:
         raise RuntimeError(f"{name} exited with {status}")
     return {
-        "tokens": {"after": history[-1]["tokens"]},
-        "executions": runner.executions,
+        "tokens": {"after": history_in_time[-1]["tokens"]},
+        "executions": executions,
         "seconds": seconds,
         "complete": status is not None,
-        "history": history,
+        "history": history_in_time,
     }
