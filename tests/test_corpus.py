@@ -1,9 +1,11 @@
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from dataclasses import replace
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import pytest
@@ -60,6 +62,8 @@ def test_every_status_and_every_output(tmp_path):
     page = (tmp_path / "out/index.html").read_text()
     assert "<polyline" in page
     assert "<b>other" not in page
+    links = [unquote(it) for it in re.findall(r'href="(cases/[^"]+)"', page)]
+    assert [(tmp_path / "out" / it).is_file() for it in links] == [True, True]
     assert "</b> \\| text" in (tmp_path / "out/summary.md").read_text()
 
 
@@ -91,6 +95,15 @@ def test_what_counts_as_a_regression(tmp_path, now, is_regression):
     shutil.copyfile(ROOT / "tests/stored/history-1.json", tmp_path / "history.json")
     (change,) = History(tmp_path / "history.json").compare([replace(LAST, **now)])
     assert change.is_regression is is_regression
+
+
+def test_a_torch_that_is_added_is_not_compared_with_the_one_beside_it(tmp_path):
+    shutil.copyfile(ROOT / "tests/stored/history-1.json", tmp_path / "history.json")
+    history, older = History(tmp_path / "history.json"), replace(LAST, torch="1.9.0", tokens=90)
+    assert history.compare([LAST, older]) == []
+    history.add("later", [LAST, older])
+    (change,) = history.compare([replace(LAST, torch="2.14", tokens=31), older])
+    assert change.text == "grew from 30 to 31 tokens"
 
 
 def test_an_interrupted_night_resumes(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -31,6 +32,12 @@ class Entry:
     @property
     def target(self) -> str:
         return f"torch {self.torch} on {self.device}"
+
+    @property
+    def folder(self) -> str:
+        """Where its files go, within the results."""
+        target = re.sub(r"[^\w.+]+", "-", f"{self.torch}-{self.device}")
+        return f"cases/{self.case}/{target}"
 
     def record(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key != "files"}

@@ -26,6 +26,7 @@ class History:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.runs: list[dict[str, Any]] = []
+        self._by_case: dict[tuple[str, str], dict[int, list[Entry]]] = {}  # then by run
         if not path.exists():
             return
         try:
@@ -35,29 +36,41 @@ class History:
                     f"{path} has format {saved['format']}, which needs a newer release"
                 )
             self.runs = saved["runs"]
-            self.entries()
+            for run in range(len(self.runs)):
+                self._index(run)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"the history {path} is damaged ({error!r}); it was left as it is"
             ) from None
 
-    def entries(self) -> list[Entry]:
-        return [Entry(**record) for run in self.runs for record in run["entries"]]
+    def _index(self, run: int) -> None:
+        for entry in (Entry(**record) for record in self.runs[run]["entries"]):
+            runs = self._by_case.setdefault((entry.case, entry.device), {})
+            runs.setdefault(run, []).append(entry)
 
     def add(self, started: str, entries: list[Entry]) -> None:
         self.runs.append({"started": started, "entries": [it.record() for it in entries]})
+        self._index(len(self.runs) - 1)
         write_atomically(self.path, json.dumps({"format": FORMAT, "runs": self.runs}, indent=1))
 
+    def before(self, now: Entry, tonight: list[Entry]) -> list[Entry]:
+        """A case's runs on this torch, and on those that it may have replaced; oldest first.
+
+        A nightly torch has a new version each day. One that runs beside this one is not replaced.
+        """
+        beside = {it.torch for it in tonight if it.case == now.case} - {now.torch}
+        found = []
+        for records in self._by_case.get((now.case, now.device), {}).values():
+            same = [it for it in records if it.torch == now.torch]
+            found += same or [it for it in records if it.torch not in beside][-1:]
+        return [it for it in found if it.status != SKIPPED]
+
     def compare(self, entries: list[Entry]) -> list[Change]:
-        earlier = [it for it in self.entries() if it.status != SKIPPED]
         changes = []
         for now in entries:
-            same_case = [it for it in earlier if (it.case, it.device) == (now.case, now.device)]
-            # A nightly torch has a new version each day, so fall back to the latest other one.
-            same_torch = [it for it in same_case if it.torch == now.torch]
-            if (last := next(reversed(same_torch or same_case), None)) and (
-                change := _change(last, now)
-            ):
+            earlier = self.before(now, entries)
+            earlier = [it for it in earlier if it.torch == now.torch] or earlier
+            if earlier and (change := _change(earlier[-1], now)):
                 changes.append(Change(now.case, now.target, *change))
         return changes
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from reducer.corpus.cluster import run_on_cluster
 from reducer.corpus.entry import DEFAULT_DEVICE, ERROR, SKIPPED, Entry
 from reducer.corpus.history import History
 from reducer.corpus.interpreters import inspect, is_release
+from reducer.corpus.page import page
 from reducer.corpus.summary import Summary
 from reducer.corpus.task import Task, pack, run_task
 from reducer.errors import InputError
@@ -59,7 +59,8 @@ class Night:
             )
             summary = Summary(started, time.monotonic() - began, entries, history.compare(entries))
             history.add(started, entries)
-            summary.write(self.output, history)
+            summary.write(self.output)
+            write_atomically(self.output / "index.html", page(summary, history))
             journal.unlink(missing_ok=True)
         return summary
 
@@ -111,11 +112,9 @@ class Night:
             yield task, run_task(replace(task, max_time=min(task.max_time, share)))
 
     def keep_files(self, entry: Entry) -> None:
-        target = re.sub(r"[^\w.+]+", "-", f"{entry.torch}-{entry.device}")
-        for name in ("reduced.py", "reduced.md", "result.json") if entry.files else ():
-            folder = self.output / "cases" / entry.case / target
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / name, entry.files[name])
+        for name, text in entry.files.items():
+            (self.output / entry.folder).mkdir(parents=True, exist_ok=True)
+            write_atomically(self.output / entry.folder / name, text)
 
 
 def _torch_of(python: str | None) -> str | None:

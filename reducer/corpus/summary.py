@@ -1,23 +1,20 @@
-"""One run of the corpus as Markdown, JSON, JUnit XML and a page."""
+"""One run of the corpus as Markdown, JSON and JUnit XML."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
-from html import escape
 from pathlib import Path
 from xml.etree import ElementTree
 
 from reducer.corpus.entry import ERROR, REDUCED, SKIPPED, Entry
-from reducer.corpus.history import Change, History
+from reducer.corpus.history import Change
 from reducer.files import write_atomically
 from reducer.program.render import printable
-from reducer.report import drawing, html
 from reducer.report.markdown import inline
 
 FORMAT = 1
-TREND_RUNS, TREND_WIDTH, TREND_HEIGHT = 60, 130, 26
 
 
 @dataclass(frozen=True)
@@ -52,11 +49,10 @@ class Summary:
         tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
         return f"{tally}; regressions: {len(self.regressions)}; {self.seconds:.0f} s"
 
-    def write(self, folder: Path, history: History) -> None:
+    def write(self, folder: Path) -> None:
         write_atomically(folder / "summary.md", self.markdown())
         write_atomically(folder / "summary.json", json.dumps(self.to_json(), indent=1) + "\n")
         write_atomically(folder / "junit.xml", self.junit())
-        write_atomically(folder / "index.html", self.page(history))
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -123,51 +119,3 @@ class Summary:
         }
         suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counted.items()}
         return ElementTree.tostring(suite, encoding="unicode") + "\n"
-
-    def page(self, history: History) -> str:
-        earlier = history.entries()
-        body = [f'<p class="faint">{escape(self.headline)}</p>']
-        for change in self.regressions + self.news:
-            style = "bad" if change.is_regression else "good"
-            body.append(
-                f'<p class="{style}">{escape(f"{change.case} with {change.target} {change.text}")}</p>'
-            )
-        body += [f"<p>Duplicates: {escape(', '.join(group))}</p>" for group in self.duplicates]
-        heads = ("case", "target", "status", "tokens", "trend", "seconds", "trend")
-        body.append(f"<table><tr>{''.join(f'<th>{it}</th>' for it in heads)}</tr>")
-        for entry in self.entries:
-            past = [
-                it
-                for it in earlier
-                if (it.case, it.device, it.status) == (entry.case, entry.device, REDUCED)
-            ]
-            texts = (
-                entry.case,
-                entry.target,
-                ": ".join(filter(None, (entry.status, entry.detail))),
-            )
-            cells = [
-                *map(escape, texts),
-                entry.tokens or "",
-                _trend([it.tokens or 0 for it in past]),
-            ]
-            cells += [f"{entry.seconds:.0f}", _trend([it.seconds for it in past])]
-            body.append(f"<tr>{''.join(f'<td>{it}</td>' for it in cells)}</tr>")
-        return html.document(f"Corpus run of {self.started}", "".join(body) + "</table>")
-
-
-def _trend(values: list[float]) -> str:
-    """From zero to the highest value, oldest first."""
-    if not (values := values[-TREND_RUNS:]):
-        return ""
-    step, scale = (
-        (TREND_WIDTH - 8) / max(len(values) - 1, 1),
-        (TREND_HEIGHT - 8) / (max(values) or 1),
-    )
-    points = [(4 + at * step, TREND_HEIGHT - 4 - value * scale) for at, value in enumerate(values)]
-    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
-    marks = [
-        f'<polyline points="{path}"/>',
-        '<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>'.format(*points[-1]),
-    ]
-    return drawing.svg(TREND_WIDTH, TREND_HEIGHT, ", ".join(f"{it:g}" for it in values), marks)
