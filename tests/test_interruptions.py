@@ -139,7 +139,7 @@ def test_falls_back_when_the_cold_check_fails(bench):
     judge, ui = bench.judge(original, match="message"), Progress()
     search = Search(judge, original, facts_of(judge, original), Choices(), ui, print)
     assert search.descent.take_first([only_in_a_fork]) == 0
-    assert search.finish(in_a_hurry=False).program is original
+    assert search.keeper.finish(in_a_hurry=False).program is original
     assert "failed the cold check" in ui.notices[0]
 
 

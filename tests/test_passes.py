@@ -156,6 +156,15 @@ def test_broken_candidates_never_reach_a_subprocess(bench):
     assert bench.runner.executions == before
 
 
+def test_going_back_to_a_slow_program_brings_its_timeout_back(bench):
+    descent = bench.descent("import time\ntime.sleep(1)\n1 / 0\n")
+    slow = descent.current
+    descent.run(PASSES["delete statements"])
+    assert descent.current.code == "1 / 0\n"
+    descent.back_out_to(slow)
+    assert descent.judge.seconds == descent.judge.observation.seconds
+
+
 def test_outcomes_are_cached(bench):
     descent = bench.descent("x = 0\n1 / x\n")
     passing = descent.current.with_source(

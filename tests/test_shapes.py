@@ -13,10 +13,11 @@ from helpers import PLAIN, program_of, python_at, reduce_code, run_alone, run_re
 from reducer.program import device
 from reducer.runner.run import Run
 from reducer.runner.target import Device
+from reducer.search.crashes import holds_after
+from reducer.search.descent import Descent
 from reducer.search.facts import facts_of
 from reducer.search.progress import Progress
 from reducer.search.repeats import keeps_the_rate
-from reducer.search.search import Choices, Search
 
 SPOILED = "import torch\ny = torch.ones(2, requires_grad=True).exp()\ny += 1\ny.sum().backward()\n"
 HAS_GPU = (
@@ -194,17 +195,17 @@ def test_steps_that_crash_only_in_a_fork_are_undone(bench):
     program, smaller = program_of(crash.format("len(sys.path) + len(sys.argv) > 1")), "sys.path"
     in_a_fork = "'_reduce_probe.child' in sys.modules"
     judge = bench.judge(program)
-    search = Search(judge, program, facts_of(judge, program), Choices(), Progress(), print)
+    descent = Descent(judge, program, facts_of(judge, program), Progress())
 
     def holds(condition):
         candidate = program_of(crash.format(condition))
-        return search._holds_after(lambda: taken.append(search.descent.take_first([candidate])))
+        return holds_after(descent, lambda: taken.append(descent.take_first([candidate])))
 
     taken = []
     assert not holds(in_a_fork)
-    assert search.descent.best is search.descent.current is program
+    assert descent.best is descent.current is program
     assert holds(smaller)
-    assert search.descent.best.code == crash.format(smaller)
+    assert descent.best.code == crash.format(smaller)
     assert taken == [0, 0]
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from reducer.api.inputs import Input, check_device
 from reducer.api.outputs import Outputs
-from reducer.api.request import Request
+from reducer.api.request import FIRST_RUN_OVERRUN, Request
 from reducer.errors import NoFailure
 from reducer.explain import environment
 from reducer.explain.fix import Fixer
@@ -32,7 +32,6 @@ from reducer.search.search import Search
 from reducer.search.state import State
 
 TENSOR_LITERAL = re.compile(r"torch\.(?:tensor\(|full\(\([^()]*\), )([-\[\]\d.e+, ]+)")
-OVERRUN = 120  # seconds
 SYSTEM_FILES = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib")
 
 
@@ -90,10 +89,8 @@ class Reduction:
 
     def _first_state(self, runner: Runner) -> State:
         request = self.request
-        # Without a first run there is no result at all, so it may overrun --max-time.
-        limits = [
-            it for it in (request.timeout, request.max_time and request.max_time + OVERRUN) if it
-        ]
+        overrun = request.max_time and request.max_time + FIRST_RUN_OVERRUN
+        limits = [it for it in (request.timeout, overrun) if it]
 
         def observed(program: Program) -> Observation:
             observer = Observer(runner, program, request.wanted, min(limits, default=None), self.ui)
@@ -169,7 +166,7 @@ class Reduction:
             self.versions.future.cancel()
             for runner in self.runners:
                 runner.cancel_all()
-        verified = self.search.finish(in_a_hurry=not complete)
+        verified = self.search.keeper.finish(in_a_hurry=not complete)
         original, observation = self.state.original, self.state.observation
         failure, code = observation.failure, verified.rendered.code
         self.outputs.write_program(code)

@@ -17,6 +17,7 @@ from reducer.runner.runner import Settings
 from reducer.runner.target import Device, Interpreter, cores
 from reducer.search.search import Choices
 
+FIRST_RUN_OVERRUN = 120  # seconds past --max-time: without a first run there is no result at all
 MOST_DEFAULT_JOBS = 8  # further speculation is mostly thrown away
 
 

@@ -49,6 +49,7 @@ class Descent:
 
     def move_to(self, program: Program) -> None:
         self.current, self.size = program, size_of(program)
+        self.judge.expect_the_time_of(program)
         if self.size < self.best_size:
             self.best, self.best_size = program, self.size
             self._record()
@@ -56,6 +57,7 @@ class Descent:
     def back_out_to(self, program: Program) -> None:
         self.best_size = self.size = size_of(program)
         self.current = self.best = program
+        self.judge.expect_the_time_of(program)
         self._record()
 
     def _record(self) -> None:

@@ -60,6 +60,7 @@ class Judge:
         name: str,
     ) -> None:
         self.runner, self.observation, self.signature = runner, observation, signature
+        self.original = original
         self.name = name  # of the result's file
         self.passing: Runner | None = None
         self.timeout: float | None = None
@@ -77,6 +78,12 @@ class Judge:
         self._usual_endings: set[str] = set()
         self._cache: dict[str, tuple[Failure | None, float]] = {}
         self._settled: dict[str, bool] = {}
+        self._times: dict[str, float] = {}  # of programs that were kept
+        self._held: set[str] = set()
+
+    def expect_the_time_of(self, program: Program) -> None:
+        """A search that goes back to a slower program needs that program's timeout again."""
+        self.seconds = self._times.get(program.key, self.observation.seconds)
 
     def run_of(self, program: Program, cold: bool = False) -> Run:
         observation, hang = self.observation, self.signature.wanted.hang
@@ -123,6 +130,7 @@ class Judge:
                     if self._shows(trial.program) and self._settles(trial.program):
                         if self.rate is None:
                             self.seconds = self._cache[trial.program.key][1]
+                        self._times[trial.program.key] = self.seconds
                         return trial.index, trial.program
                     continue
                 is_promising = any(not it.ticket and self._shows(it.program) for it in window)
@@ -166,6 +174,7 @@ class Judge:
         shown = [it for it in outcomes if self.signature.matches(it.failure, program)]
         self._usual_endings |= {_ending(it) for it in outcomes}
         self.seconds = statistics.median([it.seconds for it in shown] or [self.seconds])
+        self._times[program.key] = self.seconds
         return len(shown)
 
     def always_fails(self, program: Program, runs: int) -> bool:
@@ -254,6 +263,8 @@ class Judge:
         return True
 
     def holds_as_written(self, program: Program) -> bool:
+        if program.key in self._held:
+            return True
         # What a damaged heap does depends on all that the process did before.
         is_crash = self.observation.failure.is_crash
         plain = replace(self.run_of(self.rendered(program).program, cold=is_crash), level="bare")
@@ -261,4 +272,6 @@ class Judge:
             self.signature.has_message_of(it.failure)
             for it in self.outcomes([plain] * (1 + is_crash))
         )
-        return all(shown) if self.rate is None else any(shown)
+        if all(shown) if self.rate is None else any(shown):
+            self._held.add(program.key)
+        return program.key in self._held

@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 import re
-import time
-from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from reducer.errors import ReduceError
 from reducer.passes import order, processes
 from reducer.passes.base import Facts, Pass
 from reducer.program import device
 from reducer.program.normalise import normalise
 from reducer.program.program import Program
-from reducer.program.size import quick_tokens, size_of
-from reducer.search import flattening, stability
+from reducer.program.size import size_of
+from reducer.search import crashes, flattening
 from reducer.search.descent import Descent
 from reducer.search.judge import Judge
+from reducer.search.keeper import SHORT_RUN, Keeper
 from reducer.search.progress import Progress
-from reducer.search.stability import Verified
 
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
-SAVE_SECONDS, SAVE_SHRINKAGE = 2.0, 0.5  # a save costs an execution
-WORK_PER_SAVE = 6  # times what the last save took; in a race that is a dozen runs
-ASKED_ON_TRUST = 120  # candidates between two cold checks of a crash, which cost as much as 40
-STEADY_RUNS, RATE_RUNS = 6, 12
+STEADY_RUNS = 6
 NORMALISE_TRIES = 5  # in a race, chance alone rejects one good candidate in four
 THREADS = re.compile(r"set_num_threads\((?!1\))|threading|ThreadPool|openmp")
-SHORT_RUN = 60  # seconds; a longer program is not run six times on suspicion of a race
-UNRELIABLE_TRIES = 3  # programs that fail only sometimes, before the first of them is taken
 
 
 @dataclass(frozen=True)
@@ -50,18 +42,17 @@ class Search:
         ui: Progress,
         save: Callable[[Program, Program], None],
     ) -> None:
-        self.judge, self.choices, self.ui, self.save = judge, choices, ui, save
+        self.judge, self.choices, self.ui = judge, choices, ui
         self.descent = Descent(judge, program, facts, ui)
-        self.confirmed = [program]  # ever smaller; each failed in a bare run
+        self.keeper = Keeper(self.descent, save)
         self.needs_device: bool | None = None
-        self._next_save = time.monotonic() + SAVE_SECONDS
 
     def run(self) -> None:
         descent, observation = self.descent, self.judge.observation
         start = descent.current
         is_suspect = THREADS.search(start.code) and observation.cold_seconds < SHORT_RUN
         if observation.is_racy or (is_suspect and not self.judge.always_fails(start, STEADY_RUNS)):
-            self._treat_as_race()
+            self.keeper.treat_as_race()
         is_flat = False
         may_flatten = self.choices.flatten and not self._needs_data_workers()
         if may_flatten:
@@ -78,7 +69,7 @@ class Search:
             observation.trace = None
         self.ui.stage("shrinking")
         if is_flat:
-            self._checkpoint()
+            self.keeper.checkpoint()
             self._descend(may_flatten=False)
         if not is_flat or descent.best is start or descent.best_size.weight > POOR_FLAT_RESULT:
             descent.move_to(start)
@@ -129,51 +120,18 @@ class Search:
             if (self.choices.flatten or not it.restructures) and (uphill or not it.slack)
         ]
         if self.judge.observation.failure.is_crash:
-            self._run_all_on_a_crash(chosen)
+            crashes.run_all(self.descent, chosen, self.keeper.checkpoint)
             return
         for each in chosen:
             self.descent.run(each)
-            self._checkpoint()
-
-    def _run_all_on_a_crash(self, passes: list[Pass]) -> None:
-        """Check cold once for several passes; if that fails, for each; then for each step."""
-        waiting, descent = deque(passes), self.descent
-
-        def run_several(done: list[Pass]) -> None:
-            limit = self.judge.asked + ASKED_ON_TRUST
-            while waiting and self.judge.asked < limit:
-                done.append(waiting.popleft())
-                descent.run(done[-1])
-
-        while waiting:
-            several: list[Pass] = []
-            if not self._holds_after(partial(run_several, several)):
-                for each in several:
-                    if not self._holds_after(partial(descent.run, each)):
-                        descent.run(each)
-            self._checkpoint()
-
-    def _holds_after(self, work: Callable[[], object]) -> bool:
-        """Do the work on the word of forks, and undo it unless a fresh interpreter crashes too."""
-        descent, judge = self.descent, self.judge
-        best, before, rejected = descent.best, descent.current, set(descent.rejected)
-        judge.trusts_forks = True
-        try:
-            work()
-        finally:
-            judge.trusts_forks = False
-        if descent.current is before or judge.holds_as_written(descent.current):
-            return True
-        descent.back_out_to(best)
-        descent.move_to(before)
-        descent.rejected = rejected
-        judge.forget()
-        return False
+            self.keeper.checkpoint()
 
     def _flatten(self, recorded: dict[str, Any] | None) -> bool:
         before = self.descent.current
         work = partial(flattening.try_flat, self.descent, recorded, self.choices.keep)
-        if not (self.judge.observation.failure.is_crash and self._holds_after(work)):
+        if not (
+            self.judge.observation.failure.is_crash and crashes.holds_after(self.descent, work)
+        ):
             work()
         return self.descent.current is not before
 
@@ -210,78 +168,9 @@ class Search:
             self.needs_device = (
                 moved.key != descent.best.key and descent.take_first([moved]) is None
             )
+            if not self.needs_device:  # The text may name the device in a way that was not moved.
+                outcome = self.judge.outcome_of(self.judge.run_of(descent.current))
+                self.needs_device = bool(outcome.report.get("cuda"))
             if not self.needs_device:
                 descent.back_out_to(descent.current)
                 self._descend(may_flatten=False, uphill=False)
-
-    def _treat_as_race(self) -> None:
-        self.judge.rate = 1
-        # The first two set a timeout that has no build in it.
-        self.judge.count_failures(self.descent.current, 2)
-        failures = self.judge.count_failures(self.descent.current, RATE_RUNS)
-        self.judge.rate = max(failures, 1) / RATE_RUNS
-        self.judge.forget()
-        self.ui.notice(
-            "the failure comes and goes under one seed, so candidates are run repeatedly"
-        )
-
-    def _checkpoint(self) -> None:
-        """Put the best program on disk if it holds up alone; back out of it if not."""
-        descent, judge, last = self.descent, self.judge, self.confirmed[-1]
-        best = descent.best
-        began, has_halved = time.monotonic(), len(best.code) < SAVE_SHRINKAGE * len(last.code)
-        if best is last or not (began > self._next_save or has_halved):
-            return
-        if judge.rate is not None:
-            rate = judge.count_failures(best, RATE_RUNS) / RATE_RUNS
-            written = best if rate >= judge.rate / 2 else None
-        elif judge.observation.failure.is_crash:
-            written = best
-        else:
-            written = stability.dependable(judge, best, 1 + 3 * judge.observation.needs_luck)
-        now = time.monotonic()
-        self._next_save = now + max(SAVE_SECONDS, WORK_PER_SAVE * (now - began))
-        if written is not None:
-            self.confirmed.append(best)
-            self.save(best, written)
-        elif judge.rate is not None:
-            descent.back_out_to(last)
-        elif not judge.always_fails(best, 4):
-            descent.back_out_to(last)
-            self._treat_as_race()
-        elif not judge.checks_bare and best.is_one_file:
-            descent.back_out_to(last)
-            judge.checks_bare = True
-            judge.forget()
-
-    def finish(self, in_a_hurry: bool) -> Verified:
-        """The best program that passes the cold check."""
-        self.judge.deadline = None
-        best, original = self.descent.best, self.confirmed[0]
-        observation = self.judge.observation
-        if in_a_hurry and best is original and observation.cold_seconds > SHORT_RUN:
-            traceback = observation.failure.traceback  # It has had its cold run.
-            return Verified(best, self.judge.rendered(best), 1, 1, traceback)
-        # One that was cut short may not have had its files narrowed down.
-        lean = [replace(best, data=self.descent.facts.data_read(best))] * (best.data is None)
-        unreliable: list[Verified] = []
-        for program in dict.fromkeys([*lean, best, *reversed(self.confirmed)]):
-            is_fallback = program is not best and program not in lean
-            if is_fallback:
-                self.judge.seconds = self.judge.observation.seconds
-            verified = stability.verify(self.judge, program, in_a_hurry)
-            if verified and (verified.reproduced == verified.runs or self.judge.rate is not None):
-                if is_fallback:
-                    tokens = quick_tokens(best.code)
-                    self.ui.notice(
-                        f"a {tokens}-token program failed the cold check; kept a larger one"
-                    )
-                return verified
-            unreliable += [verified] if verified else []
-            if len(unreliable) == UNRELIABLE_TRIES:
-                break
-        if unreliable:
-            return unreliable[0]
-        raise ReduceError(
-            "no version of the program, not even the original, fails when written out"
-        )
