@@ -68,9 +68,19 @@ def test_a_lost_scheduler_is_an_error_and_no_case_is_blamed(tmp_path, client):
         [*COMMAND, *flags(client)], cwd=tmp_path, stderr=subprocess.PIPE, text=True
     )
     worker_on_the_slow_case(client)
-    client.sync(client.cluster.scheduler.close)
+    cluster = client.cluster
+    client.close()
+    cluster.sync(cluster.scheduler.close)
     said = process.communicate()[1]
     assert process.returncode == 3
     assert "lost the Dask scheduler" in said
     assert "Traceback" not in said
     assert not (tmp_path / "out/history.json").exists()
+
+
+def test_the_budget_holds_while_no_worker_comes(tmp_path):
+    write(tmp_path / "cases", SLOW)
+    with distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster:
+        words = ["--scheduler", cluster.scheduler_address, "--budget", "1"]
+        summary = run_corpus(tmp_path, *words, status=0)
+    assert by_case(summary, "detail") == {"slow": "the time budget ran out"}

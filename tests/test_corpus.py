@@ -144,6 +144,7 @@ def test_every_shipped_case_reads():
         ("\nformat: 2", ":2: format 2"),
         ("a: [", ":1: "),
         ("- a", ":1: expected"),
+        ("needs: [numpy>=2]", ":1: `needs` takes the names"),
     ],
 )
 def test_a_bad_case_file_names_its_line(tmp_path, text, problem):
@@ -182,3 +183,44 @@ def test_a_case_keeps_its_empty_folders_and_its_own_device(tmp_path):
     (tmp_path / "cases/a/logs").mkdir()
     (entry,) = run_corpus(tmp_path, status=0)["cases"]
     assert (entry["status"], entry["device"]) == ("reduced", "cpu")
+
+
+def test_growth_is_not_hidden_by_a_run_that_was_cut_short(tmp_path):
+    history = History(tmp_path / "history.json")
+    history.add("first", [LAST])
+    history.add("second", [replace(LAST, tokens=500, complete=False)])
+    (change,) = history.compare([replace(LAST, tokens=60)])
+    assert (change.is_regression, change.text) == (True, "grew from 30 to 60 tokens")
+
+
+def test_an_edit_to_the_case_file_is_no_regression(tmp_path):
+    write(tmp_path / "cases/a", {"failing.py": PLAIN, "case.yaml": "error: zero\n"})
+    run_corpus(tmp_path, status=0)
+    (tmp_path / "cases/a/case.yaml").write_text("error: another\n")
+    (news,) = run_corpus(tmp_path, status=0)["news"]
+    assert "is now failing differently" in news["text"]
+
+
+def test_two_interpreters_with_one_torch_are_kept_apart(tmp_path):
+    (tmp_path / "twin").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    (tmp_path / "twin").chmod(0o755)
+    write(tmp_path / "cases", {"bare/failing.py": PLAIN})
+    run_corpus(tmp_path, "--python", sys.executable, "--python", "./twin", status=0)
+    assert (tmp_path / "out/summary.md").read_text().count("→ 3 tokens") == 2
+    assert len(list(tmp_path.glob("out/cases/bare/*/reduced.py"))) == 2
+
+
+def test_odd_folders_stop_no_other_case(tmp_path):
+    write(tmp_path, {
+        "cases/shadow/failing.py": PLAIN, "cases/shadow/click.py": "raise SystemExit(9)\n",
+        "cases/linked/failing.py": "1 // int(open('data/n').read())\n", "data/n": "0",
+        "cases/linked/case.yaml": "error: zero\n",
+        "cases/bytes/failing.py": PLAIN, "cases/bytes/\udcff": "",
+        "cases/dotted/failing.py": PLAIN, "cases/dotted/case.yaml": "needs: absent.inner\n",
+    })  # fmt: skip
+    (tmp_path / "cases/linked/data").symlink_to("../../data")
+    (tmp_path / "cases/linked/loop").symlink_to("..")
+    summary = run_corpus(tmp_path, status=1)
+    statuses = {"shadow": "reduced", "linked": "reduced", "bytes": "error", "dotted": "skipped"}
+    assert by_case(summary, "status") == statuses
+    assert "is not UTF-8" in by_case(summary, "detail")["bytes"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,6 @@ KEYS = {
     "max_time": NUMBER, "keeps": TEXTS, "cause": TEXT, "source": TEXT, "culprit": TEXTS,
     "root_cause": TEXTS, "decoy": TEXT,
 }  # fmt: skip
-NOT_INPUT = ("case.yaml", "reference.py", "__pycache__")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ def find_cases(corpus: Path) -> dict[str, Path]:
         return {corpus.resolve().name: corpus}
     found: dict[str, Path] = {}
     for folder in sorted(it for it in corpus.iterdir() if it.is_dir() and it.name[0] != "."):
-        inner = find_cases(folder)
+        try:
+            inner = find_cases(folder)
+        except OSError:  # Reading it as a case then names the cause.
+            inner = {folder.name: folder}
         is_case = folder in inner.values()
         found |= {
             folder.name if is_case else f"{folder.name}/{name}": it for name, it in inner.items()
@@ -93,7 +96,10 @@ def _value(key: str, node: Any) -> Any:
     if kind == TEXTS and not isinstance(node, yaml.MappingNode):
         items = [node] if is_scalar else node.value
         if all(isinstance(item, yaml.ScalarNode) for item in items):
-            return tuple(item.value for item in items)
+            texts = tuple(item.value for item in items)
+            if key == "needs" and not all(re.fullmatch(r"[\w.-]+", it) for it in texts):
+                raise ValueError("`needs` takes the names of packages, without versions")
+            return texts
     if not is_scalar:
         raise wrong
     if kind == FLAG:

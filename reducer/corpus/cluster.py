@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,12 +10,13 @@ from typing import Any
 
 from reducer.api.request import MOST_DEFAULT_JOBS
 from reducer.corpus.entry import ERROR, SKIPPED, Entry
-from reducer.corpus.task import Task, run_task
+from reducer.corpus.task import OUT_OF_TIME, OVERRUN, Task, run_task
 from reducer.errors import InputError, ReduceError
 from reducer.runner.target import cores
 
 CONNECT_SECONDS, POLL_SECONDS = 20, 0.5
 WORKER_SECONDS = 600  # for a queue such as Slurm's to start a worker, or to replace a lost one
+NO_GPU = "needs a device: no worker declares a GPU resource"
 
 
 def run_on_cluster(tasks: list[Task], address: str) -> Iterator[tuple[Task, Entry]]:
@@ -24,6 +26,8 @@ def run_on_cluster(tasks: list[Task], address: str) -> Iterator[tuple[Task, Entr
         raise InputError(
             "--scheduler needs Dask: install this package with its `cluster` extra"
         ) from None
+    # It logs each failed reconnection with a traceback; the errors below say it in one line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -55,9 +59,11 @@ def _results(client: Any, tasks: list[Task]) -> Iterator[tuple[Task, Entry]]:
         if workers and (has_gpu or not only_gpu_tasks):
             last_able = time.monotonic()
         is_overdue = time.monotonic() - last_able > WORKER_SECONDS
-        if workers and only_gpu_tasks and (is_overdue or not has_had_gpu):
+        deadline = tasks[0].deadline
+        is_late = deadline is not None and time.time() > deadline + OVERRUN * bool(workers)
+        if is_late or (workers and only_gpu_tasks and (is_overdue or not has_had_gpu)):
             for task in waiting.values():
-                yield task, task.entry(SKIPPED, "needs a device: no worker declares a GPU resource")
+                yield task, task.entry(SKIPPED, OUT_OF_TIME if is_late else NO_GPU)
             return
         if is_overdue:
             raise InputError(f"the cluster has had no worker for {WORKER_SECONDS} s")

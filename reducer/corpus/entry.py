@@ -27,17 +27,26 @@ class Entry:
     seconds: float = 0.0
     bug: str | None = None  # equal for cases that reduce to one signature and program
     failure: str = ""  # in words, for a case that does not say how it should fail
+    settings: str = ""  # a digest of what case.yaml says of the failure
+    python: str = ""  # only where two interpreters have one torch
     files: dict[str, str] = field(default_factory=dict)
 
     @property
+    def install(self) -> str:
+        return f"{self.torch} in {self.python}" if self.python else self.torch
+
+    @property
     def target(self) -> str:
-        return f"torch {self.torch} on {self.device}"
+        return f"torch {self.install} on {self.device}"
 
     @property
     def folder(self) -> str:
         """Where its files go, within the results."""
-        target = re.sub(r"[^\w.+]+", "-", f"{self.torch}-{self.device}")
+        target = re.sub(r"[^\w.+]+", "-", f"{self.install}-{self.device}")
         return f"cases/{self.case}/{target}"
+
+    def is_same_input(self, earlier: Entry) -> bool:
+        return self.input == earlier.input and earlier.settings in ("", self.settings)
 
     def record(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key != "files"}

@@ -51,6 +51,8 @@ class History:
     def add(self, started: str, entries: list[Entry]) -> None:
         self.runs.append({"started": started, "entries": [it.record() for it in entries]})
         self._index(len(self.runs) - 1)
+
+    def save(self) -> None:
         write_atomically(self.path, json.dumps({"format": FORMAT, "runs": self.runs}, indent=1))
 
     def before(self, now: Entry, tonight: list[Entry]) -> list[Entry]:
@@ -58,19 +60,19 @@ class History:
 
         A nightly torch has a new version each day. One that runs beside this one is not replaced.
         """
-        beside = {it.torch for it in tonight if it.case == now.case} - {now.torch}
+        beside = {it.install for it in tonight if it.case == now.case} - {now.install}
         found = []
         for records in self._by_case.get((now.case, now.device), {}).values():
-            same = [it for it in records if it.torch == now.torch]
-            found += same or [it for it in records if it.torch not in beside][-1:]
+            same = [it for it in records if it.install == now.install]
+            found += same or [it for it in records if it.install not in beside][-1:]
         return [it for it in found if it.status != SKIPPED]
 
     def compare(self, entries: list[Entry]) -> list[Change]:
         changes = []
         for now in entries:
             earlier = self.before(now, entries)
-            earlier = [it for it in earlier if it.torch == now.torch] or earlier
-            if earlier and (change := _change(earlier[-1], now)):
+            earlier = [it for it in earlier if it.install == now.install] or earlier
+            if earlier and (change := _change(earlier[-1], now) or _new_size(earlier, now)):
                 changes.append(Change(now.case, now.target, *change))
         return changes
 
@@ -82,16 +84,24 @@ def _change(last: Entry, now: Entry) -> tuple[bool, str] | None:
     if last.status != now.status:
         if now.status == FIXED and is_new_torch:
             return False, f"is fixed: it failed on torch {last.torch} and passes on {now.torch}"
-        may_vary = now.status in (FIXED, DIFFERENT) and (now.flaky or last.input != now.input)
+        may_vary = now.status in (FIXED, DIFFERENT) and (now.flaky or not now.is_same_input(last))
         broke = now.status == ERROR or (last.status == REDUCED and not may_vary)
         why = f": {now.detail}" if now.detail else ""
         return broke, f"was {last.status}, and is now {now.status}{why}"
     if last.failure and now.failure and last.failure != now.failure:
-        is_comparable = not now.flaky and last.input == now.input
+        is_comparable = not now.flaky and now.is_same_input(last)
         return is_comparable, f"failed with {last.failure}, and now fails with {now.failure}"
-    if now.status == REDUCED and last.tokens and now.tokens and now.tokens != last.tokens:
-        is_comparable = now.complete and not now.flaky and last.input == now.input
-        if now.tokens > last.tokens:
-            return is_comparable, f"grew from {last.tokens} to {now.tokens} tokens"
+    return None
+
+
+def _new_size(earlier: list[Entry], now: Entry) -> tuple[bool, str] | None:
+    """Against the last run that was not cut short, which could hide any growth."""
+    last = next((it for it in reversed(earlier) if it.complete), earlier[-1])
+    if not (now.status == last.status == REDUCED and last.tokens and now.tokens):
+        return None
+    if now.tokens > last.tokens:
+        is_comparable = now.complete and not now.flaky and now.is_same_input(last)
+        return is_comparable, f"grew from {last.tokens} to {now.tokens} tokens"
+    if now.tokens < last.tokens:
         return False, f"shrank from {last.tokens} to {now.tokens} tokens"
     return None

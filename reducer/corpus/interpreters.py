@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import subprocess
@@ -11,12 +12,17 @@ from reducer.runner.target import Interpreter
 
 ASK = """\
 import importlib.util, json, os, sys
+def distribution(name):
+    if sys.version_info < (3, 8):
+        return importlib.import_module("pkg_resources").get_distribution(name)
+    return importlib.import_module("importlib.metadata").version(name)
 def has(name):
-    try:
-        from importlib import metadata
-        return bool(metadata.version(name))
-    except Exception:
-        return importlib.util.find_spec(name.replace("-", "_")) is not None
+    for find in (distribution, lambda it: importlib.util.find_spec(it.replace("-", "_"))):
+        try:
+            if find(name):
+                return True
+        except Exception:
+            pass
 spec, version = importlib.util.find_spec("torch"), {}
 if spec:
     exec(open(os.path.join(os.path.dirname(spec.origin), "version.py")).read(), version)
@@ -35,6 +41,12 @@ def inspect(python: str | None, needs: tuple[str, ...] = ()) -> tuple[str | None
         raise InputError(f"cannot tell which torch {command[0]} has: {said}")
     version, lacking = json.loads(done.stdout.splitlines()[-1])
     return version, lacking
+
+
+def torch_of(python: str | None) -> str | None:
+    with contextlib.suppress(InputError):  # Its tasks say why; a cluster's workers may have it.
+        return inspect(python)[0]
+    return None
 
 
 def is_release(version: str | None, wanted: str) -> bool:

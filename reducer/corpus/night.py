@@ -11,14 +11,15 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import IO
 
+from reducer.corpus.archive import pack
 from reducer.corpus.case import Case, find_cases, read_case
 from reducer.corpus.cluster import run_on_cluster
 from reducer.corpus.entry import DEFAULT_DEVICE, ERROR, SKIPPED, Entry
 from reducer.corpus.history import History
-from reducer.corpus.interpreters import inspect, is_release
+from reducer.corpus.interpreters import is_release, torch_of
 from reducer.corpus.page import page
 from reducer.corpus.summary import Summary
-from reducer.corpus.task import Task, pack, run_task
+from reducer.corpus.task import Task, run_task
 from reducer.errors import InputError
 from reducer.files import take_lock, write_atomically
 from reducer.runner.target import Device
@@ -61,6 +62,7 @@ class Night:
             history.add(started, entries)
             summary.write(self.output)
             write_atomically(self.output / "index.html", page(summary, history))
+            history.save()  # Last, or a failed write would leave the run to be compared with itself.
             journal.unlink(missing_ok=True)
         return summary
 
@@ -81,7 +83,7 @@ class Night:
         if any(self.output.resolve().is_relative_to(it.resolve()) for it in folders.values()):
             raise InputError(f"{self.output} is inside a case; choose another --output")
         deadline = None if self.budget is None else time.time() + self.budget
-        versions = {python: _torch_of(python) for python in self.pythons or (None,)}
+        versions = {python: torch_of(python) for python in self.pythons or (None,)}
         tasks, unreadable = [], []
         for name, folder in folders.items():
             try:
@@ -96,9 +98,11 @@ class Night:
             for python in _interpreters_for(case, versions):
                 tasks.append(
                     Task(
-                        case, archive, python, self.pythons, self.device, limit, self.jobs, deadline
+                        case, archive, python, self.pythons, self.device, limit, self.jobs, deadline,
+                        torch=versions[python],
+                        shares_its_torch=[*versions.values()].count(versions[python]) > 1,
                     )
-                )
+                )  # fmt: skip
         return tasks, unreadable
 
     def results(self, tasks: list[Task]) -> Iterator[tuple[Task, Entry]]:
@@ -106,21 +110,15 @@ class Night:
             yield from run_on_cluster(tasks, self.scheduler)
             return
         for at, task in enumerate(tasks):
-            share = task.max_time
             if task.deadline is not None:
-                share = EVEN_SHARES * (task.deadline - time.time()) / (len(tasks) - at)
-            yield task, run_task(replace(task, max_time=min(task.max_time, share)))
+                share = min(1, EVEN_SHARES / (len(tasks) - at))
+                task = replace(task, deadline=time.time() + share * (task.deadline - time.time()))
+            yield task, run_task(task)
 
     def keep_files(self, entry: Entry) -> None:
         for name, text in entry.files.items():
             (self.output / entry.folder).mkdir(parents=True, exist_ok=True)
             write_atomically(self.output / entry.folder / name, text)
-
-
-def _torch_of(python: str | None) -> str | None:
-    with contextlib.suppress(InputError):  # The task says so; a cluster's workers may have it.
-        return inspect(python)[0]
-    return None
 
 
 def _interpreters_for(case: Case, versions: dict[str | None, str | None]) -> list[str | None]:

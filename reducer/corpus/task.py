@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import json
+import math
 import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from reducer.corpus.case import NOT_INPUT, Case
+from reducer.api.request import FIRST_RUN_OVERRUN
+from reducer.corpus.archive import unpack
+from reducer.corpus.case import Case
 from reducer.corpus.duplicates import bug_of
 from reducer.corpus.entry import DEFAULT_DEVICE, DIFFERENT, ERROR, FIXED, REDUCED, SKIPPED, Entry
-from reducer.corpus.interpreters import inspect, is_release
+from reducer.corpus.interpreters import inspect, is_release, torch_of
 from reducer.errors import Missing, NoFailure, ReduceError
 from reducer.failure.message import masked
 
-OVERRUN = 180  # seconds past the budget for the cold check, after which a reduction is killed
+OVERRUN = FIRST_RUN_OVERRUN + 60  # seconds past its limit, after which a reduction is killed
+OUT_OF_TIME = "the time budget ran out"
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,13 @@ class Task:
     max_time: float
     jobs: int | None = None
     deadline: float | None = None  # by the wall clock, which a cluster's machines share
+    torch: str | None = None  # as seen from the machine that plans
+    shares_its_torch: bool = False  # with another of the interpreters
 
     @property
     def key(self) -> str:
-        """Names the task in the journal; a changed case is a new task."""
-        parts = repr((self.case, self.python, self.device)).encode()
+        """Names the task in the journal; a changed case or torch makes a new task."""
+        parts = repr((self.case, self.python, self.torch, self.device)).encode()
         return hashlib.sha256(parts + self.archive).hexdigest()[:20]
 
     @property
@@ -46,40 +50,32 @@ class Task:
         return self.case.device or self.device
 
     def entry(self, status: str, detail: str = "") -> Entry:
-        entry = Entry(self.case.name, status, detail, flaky=self.case.flaky)
+        case = self.case
+        entry = Entry(case.name, status, detail, self.torch or "unknown", flaky=case.flaky)
+        entry.python = str(self.python) if self.shares_its_torch else ""
+        asked = (case.run, case.error, case.signal, case.hang, case.backward_node)
+        entry.settings = hashlib.sha256(repr(asked).encode()).hexdigest()[:16]
         entry.device = self.chosen_device or DEFAULT_DEVICE
         entry.input = hashlib.sha256(self.archive).hexdigest()[:16]
         return entry
 
 
-def pack(folder: Path) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for path in sorted(folder.rglob("*")):
-            relative = path.relative_to(folder)
-            if relative.parts[0] in NOT_INPUT or path.suffix == ".pyc":
-                continue
-            if path.is_file():
-                archive.writestr(zipfile.ZipInfo(str(relative)), path.read_bytes())
-            elif path.is_dir() and not any(path.iterdir()):  # The program may write there.
-                archive.writestr(zipfile.ZipInfo(f"{relative}/"), b"")
-    return buffer.getvalue()
-
-
 def run_task(task: Task) -> Entry:
     """Never raises: one bad case must not stop the rest."""
     entry, began = task.entry(ERROR), time.monotonic()
-    if task.deadline is not None:
-        task = replace(task, max_time=min(task.max_time, task.deadline - time.time()))
+    left = math.inf if task.deadline is None else task.deadline - time.time()
+    is_pressed = left < task.max_time
     try:
         with tempfile.TemporaryDirectory(prefix="case-") as scratch:
-            _reduce(task, entry, Path(scratch))
+            _reduce(replace(task, max_time=min(task.max_time, left)), entry, Path(scratch))
     except Missing as error:
         entry.status, entry.detail = SKIPPED, str(error)
     except Exception as error:
         is_worded = isinstance(error, ReduceError)
         entry.status, entry.detail = ERROR, str(error) if is_worded else repr(error)
     entry.seconds = round(time.monotonic() - began, 1)
+    if entry.status == ERROR and is_pressed and entry.seconds > left + FIRST_RUN_OVERRUN:
+        entry.status, entry.detail = SKIPPED, OUT_OF_TIME  # Its first run was stopped.
     return entry
 
 
@@ -94,11 +90,11 @@ def _options(task: Task, entry: Entry) -> dict[str, Any]:
     if lacking:
         raise Missing(f"needs the package {', '.join(lacking)}")
     if task.max_time <= 0:
-        raise Missing("the time budget ran out")
+        raise Missing(OUT_OF_TIME)
     wanted = case.passes_on_torch
-    passing = (it for it in task.other_pythons if wanted and is_release(inspect(it)[0], wanted))
+    passing = (it for it in task.other_pythons if wanted and is_release(torch_of(it), wanted))
     return {
-        "--error": None if case.signal else case.error,
+        "--error": case.error,
         "--signal": case.signal,
         "--hang": case.hang,
         "--python": task.python,
@@ -111,15 +107,16 @@ def _options(task: Task, entry: Entry) -> dict[str, Any]:
 
 def _reduce(task: Task, entry: Entry, scratch: Path) -> None:
     options = _options(task, entry)
-    folder, run = scratch / "case", task.case.run
-    folder.mkdir()
-    zipfile.ZipFile(io.BytesIO(task.archive)).extractall(folder)
+    run = task.case.run
+    unpack(task.archive, scratch / "case")
     options |= {"--output": scratch / "reduced.py", "--json": scratch / "result.json"}
     flags = [f"{flag}={value}" for flag, value in options.items() if value is not None]
     words = [*run[:2], "--", *run[2:]] if run[0] == "-m" else ["--", *run]
     status, said = _run_apart(["--no-fix", "-q", *flags, *words], scratch, task.max_time + OVERRUN)
     if status == 0:
         _read_result(task.case, entry, scratch)
+        if (release := task.case.passes_on_torch) and not options["--passes-on"]:
+            entry.detail = entry.detail or f"not held to pass on torch {release}; add its --python"
         return
     problem = (scratch / "problem").read_text() if (scratch / "problem").exists() else ""
     entry.detail = said.partition("\n")[0][:500] or f"reduce exited with {status}"
@@ -134,7 +131,7 @@ def _run_apart(words: list[str], scratch: Path, limit: float) -> tuple[int, str]
         (scratch / "stderr").open("wb") as log,
         subprocess.Popen(
             command,
-            cwd=scratch / "case",
+            cwd=scratch,  # `-m` would import from the case's folder.
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=log,

@@ -18,6 +18,7 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.chdir(Path(sys.argv[1], "case"))
     try:
         cli.main(sys.argv[2:])
     except SystemExit as stop:
