@@ -13,7 +13,9 @@ from reducer.files import write_atomically
 
 CASES = ["deq_anderson", "cloud_motion_estimator", "road_crack_segmenter", "battery_life_regressor"]
 GROUPS = ["stages", "warm", "cold"]
-NO_FLATTENING = "import reducer.search.flattening as f; f.try_flat = lambda *given: False"
+NO_FLATTENING = (
+    "import reducer.search.flattening as f; f.try_flat = f.record = lambda *given: False"
+)
 NO_COVERAGE = (
     "import reducer.passes.order as o, reducer.passes.coverage as c; "
     "o.OPENING = tuple(it for it in o.OPENING if it.propose.__module__ != c.__name__)"

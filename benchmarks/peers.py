@@ -1,6 +1,7 @@
 """Install and drive other reducers. Their candidates run confined, through our runner."""
 
 import os
+import select
 import shutil
 import signal
 import socketserver
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import wait
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -52,10 +54,10 @@ def _environment(name, python):
 def install(python312):
     if not (HOME / "pysource/bin/pysource-minimize").exists():
         pip = _environment("pysource", sys.executable)
-        subprocess.run([*pip, "pysource-minimize[cli]"], check=True)
+        subprocess.run([*pip, "pysource-minimize[cli]==0.11.1"], check=True)
     if not (HOME / "shrinkray/ready").exists():
         pip = _environment("shrinkray", python312)
-        subprocess.run([*pip, "--no-deps", "shrinkray"], check=True)
+        subprocess.run([*pip, "--no-deps", "shrinkray==26.9.13.0"], check=True)
         listed = subprocess.check_output([pip[0], "-c", NEEDS], text=True).splitlines()
         needs = [it for it in listed if "extra" not in it and not it.startswith(LEFT_OUT)]
         subprocess.run([*pip, *needs, "tree-sitter", "tree-sitter-python"], check=True)
@@ -75,6 +77,16 @@ def commands(test, jobs):
         "pysource-minimize": [HOME / "pysource/bin/pysource-minimize", *pysource],
         "C-Vise": ["cvise", "--not-c", "--n", str(jobs), test, "failing.py"],
     }
+
+
+def _outcome_unless_dropped(ticket, connection):
+    """A peer kills the tests that it no longer needs, and that must free their cores."""
+    hang_up = select.poll()
+    hang_up.register(connection, select.POLLHUP)
+    while not wait([ticket.future], 0.01).done:
+        if hang_up.poll(0):
+            ticket.cancel()
+    return ticket.future.result()
 
 
 def _end(peer):
@@ -105,7 +117,8 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
                 if validity.syntax_error(code):
                     return
                 program = Program.single("failing.py", Text.new(code))
-                outcome = runner.run(Run(program, 4 if is_warm else 20, cold=not is_warm))
+                ticket = runner.submit(Run(program, 4 if is_warm else 20, cold=not is_warm))
+                outcome = _outcome_unless_dropped(ticket, self.connection)
                 if outcome.failure and outcome.failure.contains(error):
                     runner.learn(outcome.modules)
                     if tokens(code) < history[-1]["tokens"]:
