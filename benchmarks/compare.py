@@ -55,7 +55,8 @@ def measure(case, run):
     with copy_of(home) as folder, peak_memory() as peak:
         result = run(folder, error)
     kept = {key: result[key] for key in ("executions", "seconds", "complete", "history")}
-    return kept | {"tokens": result["tokens"]["after"], "megabytes": peak[0]}
+    size = result["tokens"]
+    return kept | {"original": size["before"], "tokens": size["after"], "megabytes": peak[0]}
 
 
 def parse_options():

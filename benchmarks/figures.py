@@ -21,9 +21,9 @@ def table(results):
 
     by_script = list(results.values())
     rows = [
-        ["", *(f"`{script}`" for script in results)],
+        ["reducer", *(f"`{script}`" for script in results)],
         ["---"] * (len(results) + 1),
-        ["original", *(f"{runs['reduce']['history'][0]['tokens']:,}" for runs in by_script)],
+        ["original", *(f"{runs['reduce']['original']:,}" for runs in by_script)],
         *([name, *(cell(runs[name]) for runs in by_script)] for name in by_script[0]),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -148,7 +148,7 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
     if status:
         raise RuntimeError(f"{name} exited with {status}")
     return {
-        "tokens": {"after": history_in_time[-1]["tokens"]},
+        "tokens": {"before": tokens(original), "after": history_in_time[-1]["tokens"]},
         "executions": executions,
         "seconds": seconds,
         "complete": status is not None,
