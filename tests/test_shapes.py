@@ -304,6 +304,21 @@ def test_cold_subprocesses_where_a_fork_differs(tmp_path):
     assert "using cold subprocesses" in reduce_code(tmp_path, code).said
 
 
+def test_two_unlucky_forks_of_a_race_do_not_end_forking(tmp_path):
+    tally = tmp_path / "tally"
+    tally.mkdir()
+    code = f"""
+        import os, sys, tempfile
+        if "_reduce_probe.child" in sys.modules and len(os.listdir({str(tally)!r})) < 2:
+            tempfile.mkdtemp(dir={str(tally)!r})
+        else:
+            1 / 0
+    """
+    done = reduce_code(tmp_path / "in", code, "--allow-write", tally, "--no-flatten")
+    assert len(list(tally.iterdir())) >= 2
+    assert "cold subprocesses" not in done.said
+
+
 def test_a_lighter_level_where_recording_changes_the_failure(tmp_path):
     code = "import torch\nx = torch.ones(1)\nassert torch.overrides.has_torch_function((x,))\n"
     assert "recording changes the failure" in reduce_code(tmp_path, code, "--max-time", "40").said

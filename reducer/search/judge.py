@@ -173,7 +173,8 @@ class Judge:
         outcomes = list(self.outcomes([self.run_of(program)] * runs))
         shown = [it for it in outcomes if self.signature.matches(it.failure, program)]
         self._usual_endings |= {_ending(it) for it in outcomes}
-        self.seconds = statistics.median([it.seconds for it in shown] or [self.seconds])
+        ended = shown or [it for it in outcomes if it.ended == "exit"]
+        self.seconds = statistics.median([it.seconds for it in ended] or [self.seconds])
         self._times[program.key] = self.seconds
         return len(shown)
 

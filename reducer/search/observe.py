@@ -187,10 +187,13 @@ class Observer:
         forked = replace(run, level="bare", coverage=False, trace=False)
         again, warm = self.all_of(self.bare(run.seed or 0), forked)
         self.is_racy = self.is_racy or not _agree(again, bare)
-        if not _agree(warm, bare) and not self.shows(forked, bare, skip=1):
-            self.runner.cannot_fork = (
-                self.runner.cannot_fork or "a fork does not fail as a cold run does"
-            )
+        if not _agree(warm, bare):
+            # Two cold runs of a race agree by luck, and doing without forks is ten times slower.
+            tries = TRIES_IN_A_RACE if self.is_racy or bare.seconds < SEED_SEARCH_SECONDS else 0
+            if any(_agree(self.runner.run(forked), bare) for _ in range(tries)):
+                self.is_racy = True
+            elif not self.runner.cannot_fork:
+                self.runner.cannot_fork = "a fork does not fail as a cold run does"
         for level, coverage in LIGHTER:
             lighter = replace(run, level=level, coverage=coverage, trace=level == "calls")
             was_tried = level == "calls" and not self.runner.cannot_fork
