@@ -228,6 +228,20 @@ def test_a_flaky_failure_becomes_certain(tmp_path):
     assert all("ValueError" in run_alone(done.code, tmp_path / "alone").stderr for _ in range(5))
 
 
+def test_seeds_of_a_threaded_program_are_tried_one_at_a_time(tmp_path):
+    log = tmp_path / "log"
+    log.touch()
+    code = f"""
+        import threading, time
+        with open({str(log)!r}, "a", buffering=1) as log:
+            print("(", file=log)
+            time.sleep(0.05)
+            print(")", file=log)
+    """
+    reduce_code(tmp_path / "in", code, "--allow-write", log, "-j", "2", status=1)
+    assert "".join(log.read_text().split())[4:] == "()" * 23
+
+
 def test_the_seed_is_written_in_where_luck_is_needed(bench):
     from reducer.search.stability import dependable
 

@@ -24,6 +24,7 @@ PATIENCE = 15  # times the plain run
 CALLS_BEFORE_SLEEP = 30_000  # a shorter run is cheaper to record than to repeat
 LIGHTER = (("calls", True), ("nodes", True), ("bare", True), ("bare", False))
 IMPORT = re.compile(r"^(?:from ([\w.]+) import|import ([\w.]+))", re.MULTILINE)
+THREADS = re.compile(r"set_num_threads\((?!1\))|threading|ThreadPool|openmp")
 # Each of these makes torch import its compiler, which takes as long as torch itself.
 LOADS_DYNAMO = re.compile(r"optim\b|compile\b|checkpoint\b|Trainer\b")
 
@@ -163,9 +164,13 @@ class Observer:
             return seed
         self.ui.stage("looking for a seed that fails")
         deadline, tried = time.monotonic() + SEED_SEARCH_SECONDS, 1
-        while tried < MOST_SEEDS and time.monotonic() + min(seen.seconds, bare.seconds) < deadline:
-            seeds = range(seed + tried, seed + tried + self.runner.settings.jobs)
+        # Threads that compete for the cores run slowly, and race differently.
+        width = 1 if THREADS.search(self.base.program.code) else self.runner.settings.jobs
+        seconds = min(seen.seconds, bare.seconds)
+        while tried < MOST_SEEDS and time.monotonic() + seconds < deadline:
+            seeds = range(seed + tried, seed + tried + width)
             outcomes = self.all_of(*(replace(self.bare(it), cold=False) for it in seeds))
+            seconds = max(it.seconds for it in outcomes)  # The first run may have held a build.
             for candidate, outcome in zip(seeds, outcomes, strict=True):
                 if self.wanted.is_shown_by(outcome.failure):
                     self.ui.notice(f"the failure is flaky: it showed on run {candidate - seed + 1}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -18,12 +17,12 @@ from reducer.search import crashes, flattening
 from reducer.search.descent import Descent
 from reducer.search.judge import Judge
 from reducer.search.keeper import SHORT_RUN, Keeper
+from reducer.search.observe import THREADS
 from reducer.search.progress import Progress
 
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
 STEADY_RUNS = 6
 NORMALISE_TRIES = 5  # in a race, chance alone rejects one good candidate in four
-THREADS = re.compile(r"set_num_threads\((?!1\))|threading|ThreadPool|openmp")
 
 
 @dataclass(frozen=True)
