@@ -1,7 +1,7 @@
 """The comparison as a table and a plot. Results are keyed by script, then by reducer."""
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 COLOURS = {
     "reduce": "black",
@@ -17,7 +17,7 @@ COLOURS = {
 def table(results):
     def cell(run):
         seconds = f"{run['seconds']:.0f}" + "+" * (not run["complete"])
-        return f"{run['tokens']:,} / {run['executions']:,} / {seconds} / {run['megabytes']}"
+        return f"{run['tokens']:,} / {run['executions']:,} / {seconds} / {run['megabytes']:,}"
 
     by_script = list(results.values())
     rows = [
@@ -48,5 +48,6 @@ def plot(results, path):
         panel.set(title=script, xlabel="seconds", ylabel="tokens", yscale="log")
         panel.set_yticks([30, 100, 300, 1000])
         panel.yaxis.set_major_formatter(ScalarFormatter())
+        panel.yaxis.set_minor_formatter(NullFormatter())
     figure.legend(*panel.get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=90)
