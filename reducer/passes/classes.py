@@ -24,13 +24,17 @@ REGISTER = re.compile(r"self\.register_(?:buffer|parameter)")
 
 def dissolve_classes(view: View) -> Iterator[Change]:
     for definition in view.tree.of("ClassDef"):
-        methods = {it["name"].code: it for it in definition.body if it.kind == "FunctionDef"}
+        methods = _methods(definition)
         bases = [base["value"].code.rpartition(".")[2] for base in definition.all("bases")]
         special = {name for name in methods if name.startswith("__")} - {"__init__", "__call__"}
         if special == {"__len__", "__getitem__"}:
             yield from _dataset_as_list(view, definition, methods["__getitem__"])
         elif set(bases) <= {"Module", "object"} and not special and not definition.cst.decorators:
             yield _dissolved(view, definition, methods)
+
+
+def _methods(definition: Node) -> dict[str, Node]:
+    return {it["name"].code: it for it in definition.body if it.kind == "FunctionDef"}
 
 
 def _members(definition: Node, methods: dict[str, Node]) -> dict[str, Node | None]:
@@ -91,7 +95,7 @@ def _as_function(method: Node, names: dict[str, str], edits: list[Edit], entry: 
 def unwrap_layers(view: View) -> Iterator[Change]:
     """A module that only builds one layer and calls it becomes that layer."""
     for definition in view.tree.of("ClassDef"):
-        methods = {it["name"].code: it for it in definition.body if it.kind == "FunctionDef"}
+        methods = _methods(definition)
         if methods.keys() != {"__init__", "forward"} or given_parameters(methods["__init__"]):
             continue
         built = [assignment(it) for it in methods["__init__"].body if "super(" not in it.code]
@@ -111,7 +115,7 @@ def absorb_submodules(view: View) -> Iterator[Change]:
             continue
         call, holder = reads[0].parent, reads[0].inside("ClassDef")
         pair = assignment(call.statement)
-        methods = {it["name"].code: it for it in definition.body if it.kind == "FunctionDef"}
+        methods = _methods(definition)
         if holder and pair and pair[1] is call and re.fullmatch(r"self\.\w+", pair[0].code):
             yield _absorbed(view, definition, methods, holder, pair)
 
@@ -121,7 +125,7 @@ def _absorbed(
 ) -> Change:
     target, call = pair
     own = target["attr"].code
-    taken = set(_members(holder, {it["name"].code: it for it in holder.body if it.get("params")}))
+    taken = set(_members(holder, _methods(holder)))
     names = {
         member: view.scopes.unused_name(member, taken)
         for member in _members(definition, methods)
