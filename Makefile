@@ -8,7 +8,7 @@ demo: .venv/installed
 	cd corpus/scripts/deq_anderson && ../../../$(BIN)/reduce failing.py \
 		--error "modified by an inplace operation" -o ../../../deq.reduced.py
 
-test: lint
+test: lint .venv/simulated-cuda/built
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/installed-dev
@@ -29,4 +29,9 @@ benchmark: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(PIP) -e '.[dev]'
+	touch $@
+
+# The GPU tests run on this where there is no GPU.
+.venv/simulated-cuda/built: .venv/installed $(wildcard tests/simulated_cuda/*.*)
+	tests/simulated_cuda/make.sh $(BIN)/python $(@D)
 	touch $@

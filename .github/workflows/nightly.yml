@@ -12,7 +12,7 @@ concurrency: nightly-corpus
 
 jobs:
   corpus:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 90
     strategy:
       fail-fast: false
@@ -23,8 +23,8 @@ jobs:
           - channel: nightly
             torch: --pre torch --index-url https://download.pytorch.org/whl/nightly/cpu
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install
@@ -32,7 +32,7 @@ jobs:
           pip install ${{ matrix.torch }}
           pip install . -r corpus/requirements.txt
       - name: Restore the history
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: corpus-results/history.json
           key: history-${{ matrix.channel }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -41,7 +41,7 @@ jobs:
         run: reduce-corpus corpus --budget 3600
       - name: Keep the history
         if: ${{ !cancelled() }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: corpus-results/history.json
           key: history-${{ matrix.channel }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -50,7 +50,7 @@ jobs:
         run: cat corpus-results/summary.md >> "$GITHUB_STEP_SUMMARY"
       - name: Publish the results
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: corpus-${{ matrix.channel }}
           path: corpus-results
