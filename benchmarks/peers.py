@@ -14,12 +14,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
+from reducer.runner.run import Run
 
 from reducer.program import validity
 from reducer.program.program import Program
 from reducer.program.size import tokens
 from reducer.program.text import Text
-from reducer.runner.run import Run
 from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Interpreter
 

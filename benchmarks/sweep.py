@@ -12,8 +12,8 @@ import traceback
 from pathlib import Path
 
 from reducer.errors import InputError
-from reducer.passes import order
-from reducer.passes.base import Facts, View
+from reducer.passes.source import order
+from reducer.passes.source.base import Facts, View
 from reducer.program import load, validity
 from reducer.program.normalise import normalise
 from reducer.program.program import Program

@@ -20,4 +20,6 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that `reduce --help` does not wait for libcst.
     if name not in __all__:
         raise AttributeError(f"module 'reducer' has no attribute {name!r}")
+    if name in _HOMES:
+        import_module("reducer.errors").refuse_windows()
     return getattr(import_module(f"reducer.{_HOMES.get(name, 'errors')}"), name)

@@ -25,8 +25,11 @@ def _default_output(name: str) -> Path:
 @click.option("--error", metavar="TEXT", help="Text that the error message must contain.")
 @click.option("--signal", metavar="NAME", help="The failure is a crash, such as SIGSEGV.")
 @click.option("--hang", type=float, metavar="SECONDS", help="The failure is running this long.")
-@click.option("--match", type=click.Choice(["site", "node", "message"]), default="site",
-              help="How much of the signature to keep. Default: site.")  # fmt: skip
+@click.option("--check", type=click.Choice(["nan", "wrong-grad", "no-grad", "compile", "leak", "warning", "all"]),
+              help="The failure raises nothing; look for this kind.")  # fmt: skip
+@click.option("--steps", type=int, default=1000, help="Backward passes that --check watches: 1000.")
+@click.option("--match", type=click.Choice(["cause", "site", "node", "message"]),
+              help="How much of the bug a result must keep. Default: cause.")  # fmt: skip
 @click.option("-o", "--output", metavar="FILE", help="The result. Default: STEM.reduced.py.")
 @click.option("--json", metavar="FILE", help="Also write the result for programs.")
 @click.option("--html", metavar="FILE", help="Also write one self-contained page.")
@@ -70,4 +73,4 @@ def main(
         options["output"] = options["output"] or _default_output(module or Path(words[0]).stem)
         with Terminal(quiet, verbose) as terminal:
             options.update(flatten=not no_flatten, fix=not no_fix)
-            terminal.show_fix(reduce(file, args=args, _progress=terminal, **options))
+            terminal.finish(reduce(file, args=args, _progress=terminal, **options))

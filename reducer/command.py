@@ -10,17 +10,18 @@ from contextlib import contextmanager
 
 import click
 
-from reducer.errors import ReduceError
+from reducer.errors import ReduceError, refuse_windows
 
 INTERRUPTED = 130
 
 
 @contextmanager
 def clear_errors(name: str, how_to_resume: str, with_traceback: bool = True) -> Iterator[None]:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, signal.default_int_handler)
     try:
+        refuse_windows()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, signal.default_int_handler)
         yield
     except KeyboardInterrupt:
         click.echo(f"{name}: interrupted; {how_to_resume}", err=True)

@@ -1,5 +1,7 @@
 """The errors that users see. Each carries the command's exit status."""
 
+import os
+
 
 class ReduceError(Exception):
     """A reduction could not be carried out."""
@@ -25,3 +27,9 @@ class InputError(ReduceError):
 
 class Missing(InputError):
     """A package, interpreter or device that the input needs is not there."""
+
+
+def refuse_windows() -> None:
+    """Before any import of what only POSIX systems have."""
+    if os.name != "posix":
+        raise InputError("reduce needs Linux or macOS; on Windows, run it under WSL")

@@ -1,11 +1,21 @@
-"""Writing files so that no reader, crash or second writer leaves half of one."""
+"""Read messages with their types checked; write files so that nothing leaves half of one."""
 
 import fcntl
+import json
 import os
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
+
+import msgspec
 
 from reducer.errors import InputError, ReduceError
+
+Message = TypeVar("Message")
+
+
+def parse(data: bytes, kind: type[Message]) -> Message:
+    """JSON as a typed message, or ValueError. Python's parser takes file names that are not UTF-8."""
+    return msgspec.convert(json.loads(data), kind, str_keys=True)
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -6,13 +6,38 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reducer.explain.fix import Fix
-from reducer.explain.steps import Step
-from reducer.explain.verdict import Verdict
-from reducer.failure.outcome import Failure
 from reducer.program.program import Program
+from reducer.symptoms.base import Finding
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Step:
+    role: str
+    origin: str
+    source: str
+    text: str
+    calls: tuple[str, ...] = ()  # the user's calls that led there, innermost first
+    library: str | None = None  # the line inside a library, where it happens in one
+    library_source: str | None = None
+    module: str | None = None
+    tensor: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    party: str  # program, pytorch or unknown
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    remedy: str
+    diff: str
+    checked: str
+    later_failure: str | None = None
+    compared: str = ""
 
 
 @dataclass(frozen=True)
@@ -20,8 +45,11 @@ class _Details:
     """For the reports."""
 
     original: Program
-    failure: Failure
+    finding: Finding
     history: list[tuple[float, int, int]]
+    command: str
+    libraries: dict[str, str]  # with their versions
+    tried_fix: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +80,9 @@ class Result:
     torch_version: str
     environment: str
     notices: tuple[str, ...]
+    symptom: str = "raises"
+    advice: str = ""
+    runs_by_purpose: dict[str, int] = field(default_factory=dict, compare=False)
     _details: _Details = field(repr=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -59,7 +90,9 @@ class Result:
             "format": FORMAT,
             "complete": self.complete,
             "executions": self.executions,
+            "runs_by_purpose": self.runs_by_purpose,
             "seconds": round(self.seconds, 2),
+            "symptom": self.symptom,
             "tokens": {"before": self.tokens_before, "after": self.tokens_after},
             "signature": {
                 "exception": self.exception,
@@ -70,6 +103,7 @@ class Result:
             "kind": self.kind,
             "summary": self.summary,
             "explanation": [{**asdict(it), "calls": list(it.calls)} for it in self.explanation],
+            "advice": self.advice,
             "verdict": asdict(self.verdict),
             "fix": self.fix and asdict(self.fix),
             "verified": {"runs": self.runs, "reproduced": self.reproduced},

@@ -19,7 +19,7 @@ BODIES = {
         loss.backward()  # needed
     """,
     "max_norm": """
-        table = nn.Embedding(5, 3, max_norm=0.1)
+        table = nn.Embedding(5, 3, max_norm=0.1)  # built
         scores = torch.randn(2, 3, requires_grad=True) @ table.weight.T  # saved
         rows = table(torch.tensor([1, 2]))  # overwritten
         (scores.sum() + rows.sum()).backward()  # needed
@@ -59,7 +59,7 @@ BODIES = {
     """,
     "nan": """
         torch.autograd.set_detect_anomaly(True)
-        gaps = nn.Linear(3, 50)(torch.randn(60, 3)) + 0.9
+        gaps = nn.Linear(3, 50)(torch.randn(60, 3)) + 0.9  # input
         roots = gaps.sqrt()  # forward
         roots.nan_to_num().mean().backward()  # needed
     """,

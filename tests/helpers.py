@@ -6,27 +6,35 @@ import shutil
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
-from reducer.failure.signature import Signature, Wanted
+from reducer.fixes.checks import CheckFixSearch
+from reducer.fixes.trial import FixSearch
+from reducer.pipeline import checking, own_check
+from reducer.pipeline.explanation import explain
+from reducer.pipeline.facts import facts_of
+from reducer.pipeline.forking import lines_that_run
+from reducer.pipeline.observe import Observer
+from reducer.pipeline.shrinking import Choices, Shrinking
+from reducer.probe.wire.job import Job
 from reducer.program.normalise import normalise
 from reducer.program.program import Program
 from reducer.program.text import Text
-from reducer.runner.run import Run
+from reducer.progress import Progress
+from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Interpreter
 from reducer.search.descent import Descent
-from reducer.search.facts import facts_of
-from reducer.search.judge import Judge
-from reducer.search.observe import Observation
-from reducer.search.progress import Progress
-from reducer.search.search import Choices, Search
+from reducer.search.oracle import Oracle
+from reducer.search.signature import Signature
+from reducer.symptoms import Wanted
 
 ROOT = Path(__file__).parent.parent
+CAUSES = ROOT / "corpus" / "causes"
 SCRIPTS = ROOT / "corpus" / "scripts"
 REDUCE = str(Path(sys.executable).with_name("reduce"))
 
@@ -106,6 +114,7 @@ def run_reduce(folder, *words, fix=False, env=None, status=0):
     assert done.returncode == status, done.stderr
     assert "internal error" not in done.stderr
     assert "dropped the pass" not in done.stderr
+    assert "recording went wrong" not in done.stderr
     result = json.loads(data.read_text()) if data.exists() else None
     return Done(done.returncode, done.stdout, done.stderr, result)
 
@@ -123,44 +132,57 @@ def run_alone(code, folder, python=sys.executable):
 
 
 class Bench:
-    def __init__(self, folder):
-        self.runner = Runner(Settings(Interpreter.find(None), 2), folder, program_of("pass"))
+    """The real stages, with the first run in a fork too."""
+
+    def __init__(self, folder, python=None):
+        settings = Settings(Interpreter.find(python), 2)
+        self.runner = Runner(settings, folder, program_of("pass"), RunLog())
         self.runner.warm_up(["torch", "torch._dynamo"])
 
     def close(self):
         self.runner.close()
 
     def run(self, code, timeout=60, **options):
-        return self.runner.run(Run(program_of(code), timeout, **options))
+        return self.runner.run(program_of(code), Job(timeout, **options), "test")
 
-    def judge(self, program, error=None, match="site"):
-        seen = self.runner.run(Run(program, 120, "calls", seed=0, coverage=True, trace=True))
-        assert seen.failure is not None, seen.stderr
-        assert "instrument_error" not in seen.report, seen.report["instrument_error"]
-        self.runner.learn(seen.modules)
-        observation = Observation(
-            seen.failure, 0, "calls", seconds=seen.seconds, lines=seen.noted("line"),
-            hits=seen.report.get("hits", []), trace=seen.report.get("trace"),
-            modules=self.runner.modules,
-        )  # fmt: skip
-        signature = Signature.of(seen.failure, program, Wanted(error), match)
-        return Judge(self.runner, observation, signature, program, "reduced.py")
+    def oracle(self, program, error=None, match="cause", **wanted):
+        program = program_of(program) if isinstance(program, str) else program
+        ui, wanted = Progress(), Wanted(error, **wanted)
+        observer = Observer(self.runner, wanted, Job(120, seed=0, watch=("numbers",)), None, ui)
+        observer.base = replace(observer.base, cold=False)
+        if wanted.check:
+            observation = checking.observe(observer, program, wanted.check, wanted.steps)
+        else:
+            observation = observer.observe(program)
+        if match == "cause":
+            observation = own_check.with_cause(observer, program, observation)
+        assert not observation.finding.report.probe_error, observation.finding.report.probe_error
+        signature = Signature.of(observation.finding, program, wanted, match)
+        return Oracle(self.runner, observation, signature, "reduced.py", ui)
+
+    def explanation(self, code, **options):
+        signature = self.oracle(code, **options).signature
+        return explain(signature.finding, signature.diagnosis, signature.original)
+
+    def fix(self, code, **options):
+        oracle = self.oracle(code, **options)
+        search = CheckFixSearch if oracle.signature.is_checked else FixSearch
+        return search(oracle, on_cpu=False).find()
 
     def descent(self, code):
-        program = program_of(code)
-        judge = self.judge(program)
+        oracle = self.oracle(code, match="site")
+        program, facts = oracle.original, facts_of(oracle)
+        facts.ran = lines_that_run(oracle, program)[0]
         plain = program.with_source("failing.py", normalise(program.sources["failing.py"]))
-        return Descent(judge, plain, facts_of(judge, program), Progress())
+        return Descent(oracle, plain, facts, oracle.ui)
 
-    def search(self, code, error=None, match="site", **choices):
-        program, ui = program_of(code), Progress()
-        judge = self.judge(program, error, match)
-        facts = facts_of(judge, program)
-        search = Search(judge, program, facts, Choices(**choices), ui, lambda *saved: None)
+    def search(self, code, flatten=True, **options):
+        oracle = self.oracle(code, **options)
+        search = Shrinking(oracle, oracle.original, Choices(flatten), lambda *saved: None)
         search.run()
-        assert not search.descent.broken, ui.notices
+        assert not search.descent.broken, oracle.ui.notices
         return search
 
     def reduced(self, code, **options):
         search = self.search(code, **options)
-        return search.judge.rendered(search.descent.best).code
+        return search.oracle.rendered(search.descent.best).code

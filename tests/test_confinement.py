@@ -8,8 +8,9 @@ import sys
 import pytest
 from helpers import PLAIN, program_of, python_at, reduce_code, wait_for, write
 
-from reducer.probe import confine, guard, supervise
-from reducer.runner.run import Run
+from reducer.probe.sandbox import confine, guard, supervise
+from reducer.probe.wire.job import Job
+from reducer.symptoms import failure_of
 
 needs_landlock = pytest.mark.skipif(not confine.landlock_version(), reason="no Landlock")
 HARM = {
@@ -41,8 +42,8 @@ def precious(tmp_path):
 @pytest.mark.parametrize("harm", HARM)
 def test_the_audit_hook_refuses(bench, precious, harm):
     outcome = bench.run(f"import os, shutil, torch\npath = {str(precious)!r}\n{HARM[harm]}\n")
-    assert "reduce does not allow this write" in outcome.failure.message
-    assert outcome.noted("denied")[0][1].startswith(str(precious.parent))
+    assert "reduce does not allow this write" in failure_of(outcome).message
+    assert outcome.refusals[0].text.startswith(str(precious.parent))
 
 
 @needs_landlock
@@ -92,7 +93,7 @@ def test_leftovers_are_seen_and_only_their_copies_change(tmp_path):
 def test_connections_past_loopback_are_refused(bench):
     # The event is raised by hand, so no packet is sent even if the rule is broken.
     code = "import sys\nsys.audit('socket.connect', None, ('192.0.2.1', 80))\n"
-    assert bench.run(code).noted("denied") == [["connection", "192.0.2.1"]]
+    assert [it[:2] for it in bench.run(code).refusals] == [("connection", "192.0.2.1")]
     assert [guard.is_loopback(it) for it in ("localhost", "127.0.0.9", "::1")] == [True] * 3
     assert [guard.is_loopback(it) for it in ("example.invalid", "::ffff:192.0.2.1")] == [False] * 2
 
@@ -162,11 +163,11 @@ def test_servers_outlive_each_others_runs(bench):
 def test_a_dead_server_is_restarted(bench):
     bench.run("pass")
     servers = [it for (_, cold), it in bench.runner._servers.items() if not cold]
-    pids = [server.wait_until_ready()["pid"] for server in servers]
+    pids = [server.wait_until_ready().pid for server in servers]
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
     wait_for(lambda: not any(map(supervise.is_alive, pids)))
-    tickets = [bench.runner.submit(Run(program_of("print(1)"), 60)) for _ in range(4)]
+    tickets = [bench.runner.submit(program_of("print(1)"), Job(60), "test") for _ in range(4)]
     assert [ticket.future.result().stdout for ticket in tickets] == ["1\n"] * 4
 
 

@@ -97,6 +97,19 @@ def test_what_counts_as_a_regression(tmp_path, now, is_regression):
     assert change.is_regression is is_regression
 
 
+def test_history_of_format_1_goes_on_with_a_torch_case(tmp_path):
+    write(tmp_path, {"cases/a/case.yaml": "error: a second time\n", "out/.keep": ""})
+    shutil.copyfile(ROOT / "tests/stored/torch-failing.txt", tmp_path / "cases/a/failing.py")
+    stored = (ROOT / "tests/stored/torch-history-1.json").read_text()
+    (tmp_path / "out/history.json").write_text(stored.replace('"tokens": 45', '"tokens": 20'))
+    summary = run_corpus(
+        tmp_path, status=0
+    )  # It grows by keeping its cause, which is no regression.
+    assert "grew from 20" in summary["news"][0]["text"]
+    first, second = json.loads((tmp_path / "out/history.json").read_text())["runs"]
+    assert first["entries"][0]["input"] == second["entries"][0]["input"]
+
+
 def test_a_torch_that_is_added_is_not_compared_with_the_one_beside_it(tmp_path):
     shutil.copyfile(ROOT / "tests/stored/history-1.json", tmp_path / "history.json")
     history, older = History(tmp_path / "history.json"), replace(LAST, torch="1.9.0", tokens=90)
@@ -134,7 +147,7 @@ def test_a_table_across_interpreters(tmp_path):
 def test_every_shipped_case_reads():
     cases = [read_case(*found) for found in find_cases(ROOT / "corpus").items()]
     assert len(cases) >= 28
-    assert all(case.error or case.signal for case in cases)
+    assert all(case.error or case.signal or case.check for case in cases)
 
 
 @pytest.mark.parametrize(

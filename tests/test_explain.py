@@ -1,50 +1,40 @@
 import pytest
 from failures import FAILURES, HEAD
-from helpers import SCRIPTS, program_of, source
+from helpers import SCRIPTS, source
 
-from reducer.explain.fix import Fixer
-from reducer.explain.steps import explain
-from reducer.explain.verdict import verdict_on
+from reducer.pipeline.explanation import explain
+from reducer.pipeline.verdict import verdict_on
 from reducer.program.text import Origin
 
 KINDS = {"optimizer_step": "in_place", "max_norm": "in_place"}
 
 
-def explained(bench, code):
-    program = program_of(code)
-    judge = bench.judge(program)
-    return judge, program, explain(judge.observation.failure, program, ())
-
-
-def fix_of(bench, code):
-    judge, program, explanation = explained(bench, code)
-    return Fixer(judge, program, explanation.kind).find()
-
-
-def added(fix):
-    return [line[1:].strip() for line in fix.diff.splitlines()[2:] if line.startswith("+")]
-
-
 @pytest.mark.parametrize("name", FAILURES)
 def test_each_step_points_at_its_line(bench, name):
-    lines = FAILURES[name].splitlines()
     marked = {
         (role, f"failing.py:{number}", line.strip())
-        for number, line in enumerate(lines, 1)
+        for number, line in enumerate(FAILURES[name].splitlines(), 1)
         for role in line.partition("  # ")[2].split()
     }
-    explanation = explained(bench, FAILURES[name])[2]
-    assert explanation.kind == KINDS.get(name, name)
+    signature = bench.oracle(FAILURES[name]).signature
+    explanation = explain(signature.finding, signature.diagnosis, signature.original)
+    assert signature.diagnosis.kind == KINDS.get(name, name)
     assert {(step.role, step.origin, step.source) for step in explanation.steps} == marked
+    assert explanation.advice.endswith(".")
 
 
-def test_hidden_writes_are_named(bench):
-    assert "max_norm" in explained(bench, FAILURES["max_norm"])[2].steps[1].text
-    assert "optimizer step" in explained(bench, FAILURES["optimizer_step"])[2].steps[1].text
+def test_modules_and_parameters_have_the_users_names(bench):
+    steps = bench.explanation(FAILURES["optimizer_step"]).steps
+    assert [(it.module, it.tensor) for it in steps[:2]] == [
+        ("net.1", "net.1.weight"),
+        (None, "net.1.weight"),
+    ]
+    assert "the optimizer's step" in steps[1].text
+    assert "max_norm" in bench.explanation(FAILURES["max_norm"]).steps[-2].text
 
 
 def test_deq_shows_the_hook_and_create_graph(bench):
-    steps = explained(bench, (SCRIPTS / "deq_anderson/failing.py").read_text())[2].steps
+    steps = bench.explanation((SCRIPTS / "deq_anderson/failing.py").read_text()).steps
     assert [(step.role, step.origin[11:]) for step in steps] == [
         ("context", "92"), ("context", "99"), ("saved", "35"), ("overwritten", "36"), ("needed", "128"),
     ]  # fmt: skip
@@ -53,12 +43,23 @@ def test_deq_shows_the_hook_and_create_graph(bench):
 
 
 def test_an_unknown_failure_gets_origins_and_no_guess(bench):
-    judge, program, _ = explained(bench, HEAD + "x = torch.ones(2)\nx[5]\n")
-    explanation = explain(judge.observation.failure, program, [Origin("failing.py", 4)])
+    oracle = bench.oracle(HEAD + "n = 2\nx = torch.ones(n, n)\ntorch.linalg.cholesky(x)\n")
+    signature = oracle.signature
+    explanation = explain(
+        signature.finding, signature.diagnosis, oracle.original, [Origin("failing.py", 4)]
+    )
     assert [(step.role, step.origin) for step in explanation.steps] == [
-        ("involved", "failing.py:4"), ("raised", "failing.py:5"),
+        ("involved", "failing.py:4"), ("operand", "failing.py:5"), ("raised", "failing.py:6"),
     ]  # fmt: skip
-    assert verdict_on(judge, program, explanation, may_run=True).party == "unknown"
+    assert verdict_on(oracle, oracle.original, may_run=True).party == "unknown"
+
+
+UNANNOTATED = source("""
+    @torch.jit.script
+    def scale(x, factor):
+        return x * factor
+    scale(torch.ones(2), 2.0)
+""")
 
 
 @pytest.mark.parametrize(
@@ -67,59 +68,49 @@ def test_an_unknown_failure_gets_origins_and_no_guess(bench):
         (FAILURES["in_place"], "program", "rightly refuses"),
         (FAILURES["missing_derivative"], "pytorch", "derivative is missing"),
         ((SCRIPTS / "fno_scripted/reference.py").read_text(), "pytorch", "passes in eager"),
-        (HEAD + "torch._assert(False, 'x INTERNAL ASSERT FAILED')\n", "pytorch", "assertion"),
+        (HEAD + UNANNOTATED, "unknown", "rules of its own"),
+        (HEAD + "raise RuntimeError('x INTERNAL ASSERT FAILED')\n", "unknown", "no run shows"),
     ],
-    ids=["program", "derivative", "compiled", "assert"],
+    ids=["program", "derivative", "compiled", "unannotated", "quoted assert"],
 )
 def test_verdict(bench, code, party, evidence):
-    verdict = verdict_on(*explained(bench, code), may_run=True)
+    oracle = bench.oracle(code)
+    verdict = verdict_on(oracle, oracle.original, may_run=True)
     assert verdict.party == party
     assert evidence in verdict.evidence
 
 
-@pytest.mark.parametrize(
-    ("case", "lines", "later"),
-    [
-        ("deq_anderson", ["points = points.clone()", "images = images.clone()"], None),
-        ("road_crack_segmenter", ["y = y + x"], None),
-        (
-            "cloud_motion_estimator",
-            ["east = east * (size[1] / w)", "south = south * (size[0] / h)"],
-            None,
-        ),
-        ("spiking_keyword_spotter", ["self.potential = self.potential.detach()"], "failing.py:131"),
-    ],
-)
-def test_a_fix_is_found_and_run(bench, case, lines, later):
-    fix = fix_of(bench, (SCRIPTS / case / "failing.py").read_text())
-    assert added(fix) == lines
-    assert (fix.later_failure and fix.later_failure.partition(": ")[0]) == later
-    assert "without the error" in fix.checked
+GRAD = "x = torch.ones(2, requires_grad=True)\n"
+REFUSED = {
+    "non_scalar": "(x * 2).backward()",
+    "gradient_shape": "(x * 2).backward(torch.ones(3))",
+    "out_argument": "torch.exp(x, out=torch.ones(2))",
+    "to_numpy": "x.numpy()",
+    "copying": "import copy; copy.deepcopy(x * 2)",
+    "flag_of_non_leaf": "(x * 2).requires_grad = False",
+    "integer_gradient": "torch.arange(3).requires_grad_()",
+    "hook_without_gradient": "x.detach().register_hook(print)",
+    "hook_result": "x.register_hook(lambda g: g.sum()); x.sum().backward()",
+    "assigned_gradient": "x.grad = torch.ones(3)",
+    "assigned_data": "x.data = torch.arange(2)",
+    "overlapping_write": "torch.ones(1).expand(3).add_(1)",
+    "view_of_strided": "torch.ones(2, 3).T.view(6)",
+    "reentrant_checkpoint": "torch.autograd.grad(torch.utils.checkpoint.checkpoint(torch.sum, x, use_reentrant=True), x)",
+    "transform_and_values": "torch.vmap(lambda it: it.item())(x)",
+    "transform_and_randomness": "torch.vmap(torch.rand_like)(x)",
+    "transform_and_write": "torch.func.grad(lambda it: x.detach_().add_(it).sum())(torch.ones(2))",
+    "transform_and_autograd": "torch.func.grad(lambda it: it.sum().backward())(x)",
+    "sparse_gradient": "e = nn.Embedding(2, 2, sparse=True); e(torch.tensor(0)).sum().backward(); torch.optim.Adam(e.parameters()).step()",
+    "sparse_tensor": "torch.ones(2).to_sparse().cumsum(0)",
+    "missing_derivative": "torch.func.jvp(lambda it: torch.cdist(it[None], it[None]), (x,), (x,))",
+    "index": "nn.Embedding(3, 2)(torch.tensor([5]))",
+    "shape": "x @ torch.ones(3)",
+    "device": "x + torch.ones(2, device='meta')",
+}  # fmt: skip
 
 
-def test_a_manual_update_stays_in_place(bench):
-    assert added(fix_of(bench, FAILURES["leaf_write"]))[0] == "with torch.no_grad():"
-
-
-def test_nothing_that_hides_a_bug_is_offered(bench):
-    made_once = source("""
-        raw = torch.zeros(1, requires_grad=True)
-        scale = raw.sigmoid()
-        other = torch.ones(1, requires_grad=True)
-        for _ in range(2):
-            (other * scale).backward()
-    """)
-    for code in (HEAD + made_once, FAILURES["no_grad_fn"], FAILURES["optimizer_step"]):
-        assert fix_of(bench, code) is None
-
-
-def test_a_remedy_that_fails_before_the_same_iteration_is_not_shown(bench):
-    code = source("""
-        for step in range(3):
-            y = alias = torch.ones(1, requires_grad=True).exp()
-            if step == 2:
-                y += 1
-            assert y is alias
-            y.backward()
-    """)
-    assert "y = y + 1" not in added(fix_of(bench, HEAD + code))
+@pytest.mark.parametrize("kind", REFUSED)
+def test_each_error_that_users_meet_has_a_cause(bench, kind):
+    diagnosis = bench.oracle(HEAD + GRAD + REFUSED[kind] + "\n").signature.diagnosis
+    assert diagnosis.kind == kind
+    assert diagnosis.advice

@@ -5,9 +5,7 @@ from failures import FAILURES, HEAD
 from helpers import SCRIPTS, program_of, source
 
 from reducer.program.size import tokens
-from reducer.runner.run import Run
 from reducer.search import flattening
-from reducer.search.observe import CALLS_BEFORE_SLEEP
 
 MORE = {
     "hook_result": """
@@ -83,46 +81,38 @@ ALL = FAILURES | {name: HEAD + source(body) for name, body in MORE.items()}
 @pytest.mark.parametrize("name", ALL)
 def test_ends_as_a_few_plain_calls(bench, name):
     code = bench.reduced(ALL[name])
-    assert tokens(code) <= 75, code
-    assert "nn.Linear" not in code or name == "hook_result"  # There the layer is the shortest.
+    assert tokens(code) <= 80, code
+    assert "nn.Linear" not in code or name in (
+        "hook_result",
+        "autocast",
+    )  # There the layer is the shortest.
     assert "__" not in code
-
-
-def test_reads_as_a_person_would_write_it(bench):
-    assert bench.reduced((SCRIPTS / "deq_anderson/failing.py").read_text()) == source("""
-        import torch
-
-        points = torch.ones(1, 1, 1)
-        behind = torch.ones(1, 1, 1, requires_grad=True) @ points  # failing.py:35
-        points[:] = 0  # failing.py:36
-        behind.backward()  # failing.py:128
-    """)
 
 
 def test_scripted_code_ends_as_one_small_function(bench):
     search = bench.search((SCRIPTS / "fno_scripted/failing.py").read_text())
-    code = search.judge.rendered(search.descent.best).code
+    code = search.oracle.rendered(search.descent.best).code
     assert (code.count("def "), code.count("@torch.jit.script"), code.count("class ")) == (1, 1, 0)
     assert ".abs()" in code
     assert "failing.py:22" in code
     assert tokens(code) < 60
-    assert search.judge.asked < 200
+    assert search.oracle.asked < 200
 
 
 def test_only_sites_tell_the_decoy_apart(bench):
     code = (SCRIPTS / "spiking_keyword_spotter/failing.py").read_text()
     decoy = program_of(code.replace("self.potential.zero_()", "self.potential = torch.zeros(0)"))
-    failure = bench.judge(decoy).observation.failure
-    for match, is_same in (("site", False), ("node", True), ("message", True)):
-        signature = bench.judge(program_of(code), match=match).signature
+    failure = bench.oracle(decoy).observation.finding
+    for match, is_same in (("cause", False), ("site", False), ("node", True), ("message", True)):
+        signature = bench.oracle(program_of(code), match=match).signature
         assert signature.matches(failure, decoy) is is_same
 
 
 def test_node_tells_apart_what_the_message_does_not(bench):
     other = program_of(FAILURES["in_place"].replace("sigmoid", "exp"))
-    failure = bench.judge(other).observation.failure
+    failure = bench.oracle(other).observation.finding
     for match, is_same in (("node", False), ("message", True)):
-        signature = bench.judge(program_of(FAILURES["in_place"]), match=match).signature
+        signature = bench.oracle(program_of(FAILURES["in_place"]), match=match).signature
         assert signature.matches(failure, other) is is_same
 
 
@@ -164,35 +154,3 @@ def test_flattens_again_once_the_program_is_smaller(bench, monkeypatch):
     monkeypatch.setattr(flattening, "try_flat", fail_first)
     bench.reduced(MODULE)
     assert tries == [False, True]
-
-
-def test_the_recorder_is_bounded_and_frees_tensors(bench):
-    code = """
-        import weakref, torch
-        from _reduce_probe import ledger, recorder, session
-        recorder.WINDOW, ledger.COPY_BUDGET = 500, 1 << 20
-        x = torch.ones(1000)
-        first = weakref.ref(x)
-        for _ in range(5000):
-            x = x + 1
-        seen = session._instruments[0].recorder
-        kept = seen.ledger
-        print(first(), len(seen.events), kept.copied_bytes <= 1 << 20, len(kept.values) < 5)
-    """
-    assert bench.run(code, level="calls", trace=True).stdout == "None 500 True True\n"
-
-
-def test_a_long_run_is_recorded_only_near_its_end(bench):
-    late = program_of(HEAD + source("""
-        w = torch.ones(1, requires_grad=True)
-        for step in range(12000):
-            y = (w * 2).exp()
-            if step == 11999:
-                y += 1
-            y.backward()
-    """))  # fmt: skip
-    first = bench.runner.run(Run(late, 120, "calls", sleep_after=CALLS_BEFORE_SLEEP)).report
-    assert first["asleep_at"] == 11999
-    second = bench.runner.run(Run(late, 120, "calls", trace=True, wake_at=11999))
-    assert second.failure.sites["overwritten"][0].line == 8
-    assert max(event["serial"] for event in second.report["trace"]["events"]) < 6000

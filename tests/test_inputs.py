@@ -8,7 +8,9 @@ import pytest
 from helpers import PLAIN, REDUCE, python_at, reduce_code, run_reduce, write
 
 import reducer
-from reducer.failure.message import from_terminal, masked
+from reducer.program.size import tokens
+from reducer.runner import machine
+from reducer.symptoms.message import from_terminal, masked
 
 RESULT = "1 // 0  # failing.py:3\n"
 LATIN = PLAIN.replace("def share(total, parts):\n", "# coding: latin-1\ndef share(total, parts):\n")
@@ -88,6 +90,44 @@ def test_pasted_errors(pasted):
     assert from_terminal(pasted) == "Found dtype Double"
 
 
+def test_a_pasted_cuda_error_loses_its_advice():
+    pasted = """RuntimeError: CUDA error: device-side assert triggered
+    CUDA kernel errors might be asynchronously reported at some other API call, so the stacktrace
+    below might be incorrect.
+    For debugging consider passing CUDA_LAUNCH_BLOCKING=1"""
+    assert from_terminal(pasted) == "CUDA error: device-side assert triggered"
+
+
+def test_token_counts_do_not_depend_on_the_version_of_python():
+    assert tokens('print(f"{a} and {b}")') == 4
+
+
+def test_windows_is_refused_before_any_import_fails():
+    code = "import os, sys\nsys.modules['fcntl'] = None\nfrom reducer.cli import main\nos.name = 'java'\nmain(['a.py'])"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (
+        2,
+        "reduce: reduce needs Linux or macOS; on Windows, run it under WSL\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/job/step", {"job/cpu.max": "50000 100000", "job/step/cpu.max": "max 100000", "job/memory.max": "4096"}),
+        ("2:cpu,cpuacct:/job\n1:memory:/job", {
+            "cpu,cpuacct/job/cpu.cfs_quota_us": "50000", "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": "4096",
+        }),
+    ],
+)  # fmt: skip
+def test_a_containers_limits_are_respected(tmp_path, monkeypatch, own, files):
+    write(tmp_path, files | {"own": own})
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "OWN_GROUPS", tmp_path / "own")
+    assert (machine.cores(), machine.memory.__wrapped__()) == (1, 4096)
+
+
 def test_wrapped_lines_match(tmp_path):
     assert (
         reduce_code(tmp_path, PLAIN, "--error", "ZeroDivisionError: integer divi\nsion  or").code
@@ -161,8 +201,6 @@ def test_what_did_happen_is_shown(tmp_path):
 
 
 def test_the_controller_never_imports_torch():
-    code = (
-        "import sys, reducer.cli, reducer.api, reducer.corpus.night; print('torch' in sys.modules)"
-    )
+    code = "import sys, reducer.cli, reducer.api, reducer.corpus.nightly; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
     assert "--no-flatten" in subprocess.check_output([REDUCE, "--help"], text=True)

@@ -3,11 +3,11 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, SCRIPTS
+from helpers import PLAIN, ROOT
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_installed_elsewhere_it_reduces_the_deq_script(tmp_path, route):
+def test_installed_elsewhere_it_reduces_a_program(tmp_path, route):
     def run(*command, cwd=tmp_path):
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -40,9 +40,9 @@ def test_installed_elsewhere_it_reduces_the_deq_script(tmp_path, route):
         package,
     )
     shutil.rmtree(copy)
-    shutil.copy(SCRIPTS / "deq_anderson/failing.py", tmp_path)
+    (tmp_path / "failing.py").write_text(PLAIN)
     code = run(
         "env/bin/reduce", "failing.py", "--python", sys.executable, "--no-fix", "--html", "a.html"
     )
-    assert "points[:] = 0  # failing.py:36" in code
+    assert code == "1 // 0  # failing.py:3\n"
     assert list(tmp_path.glob("env/lib/*/site-packages/reducer/py.typed"))

@@ -20,11 +20,10 @@ from helpers import (
     write,
 )
 
+import reducer
 from reducer.errors import ReduceError
 from reducer.files import write_atomically
-from reducer.search.facts import facts_of
-from reducer.search.progress import Progress
-from reducer.search.search import Choices, Search
+from reducer.pipeline.shrinking import Choices, Shrinking
 
 # The wait cannot be edited away, and neither can the steps, so the search lasts.
 SLOW = (
@@ -68,6 +67,7 @@ def test_a_signal_leaves_a_result_and_resumes(tmp_path, number):
     done = run_reduce(started.folder, "failing.py", "--resume")
     assert done.result["complete"]
     assert done.result["history"][0]["tokens"] < done.result["tokens"]["before"] / 2
+    assert done.result["runs_by_purpose"]["original"] == 1
     assert not list(started.folder.glob(".*"))
 
 
@@ -91,6 +91,17 @@ def test_state_of_format_1_still_opens(tmp_path):
     done = run_reduce(tmp_path, "failing.py", "--resume")
     assert done.code == "1 // 0  # failing.py:3\n"
     assert done.result["executions"] > 1000
+
+
+def test_state_of_format_1_with_a_torch_failure_resumes(tmp_path):
+    stored = ROOT / "tests" / "stored"
+    shutil.copyfile(stored / "torch-failing.txt", tmp_path / "failing.py")
+    state = (stored / "torch-state-1.json").read_text().replace("PYTHON", sys.executable)
+    (tmp_path / ".failing.reduced.py.state.json").write_text(state)
+    done = run_reduce(tmp_path, "failing.py", "--resume", "--error", "a second time")
+    assert done.result["runs_by_purpose"]["earlier"] == 26
+    assert done.result["signature"]["backward_node"] == "TanhBackward0"
+    assert (done.result["complete"], done.result["notices"]) == (True, [])
 
 
 def test_max_time_ends_with_a_verified_result(tmp_path):
@@ -133,14 +144,40 @@ def test_an_unwritable_output_is_an_error_and_the_result_stays(tmp_path):
     assert (tmp_path / "failing.reduced.py").read_text() == "1 // 0  # failing.py:3\n"
 
 
-def test_falls_back_when_the_cold_check_fails(bench):
+def test_falls_back_when_a_fresh_interpreter_does_not_fail(bench):
     original = program_of("rows = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]\nrows[len(rows)]\n")
-    only_in_a_fork = program_of("import sys\n[0]['_reduce_probe.server' in sys.modules]\n")
-    judge, ui = bench.judge(original, match="message"), Progress()
-    search = Search(judge, original, facts_of(judge, original), Choices(), ui, print)
+    only_in_a_fork = program_of("import sys\n[0]['_reduce_probe.sandbox.server' in sys.modules]\n")
+    search = Shrinking(bench.oracle(original, match="message"), original, Choices(), print)
     assert search.descent.take_first([only_in_a_fork]) == 0
-    assert search.keeper.finish(in_a_hurry=False).program is original
-    assert "failed the cold check" in ui.notices[0]
+    assert search.checkpoints.finish(in_a_hurry=False).program is original
+    assert "did not fail in a fresh interpreter" in search.ui.notices[0]
+
+
+def test_a_result_that_was_not_run_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("reducer.pipeline.checkpoints.SHORT_CHECK", 0.5)
+    write(tmp_path, {"failing.py": "import time\ntime.sleep(1)\n" + PLAIN})
+    result = reducer.reduce("failing.py", cwd=tmp_path, max_time=0.1, output="out.py")
+    assert (result.runs, result.reproduced, result.complete) == (0, 0, False)
+    assert "was not run" in (tmp_path / "out.md").read_text()
+    assert "verify" not in result.runs_by_purpose
+
+
+def test_max_time_stops_a_first_run_that_does_not_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("reducer.pipeline.inputs.FIRST_RUN_OVERRUN", 0.5)
+    write(tmp_path, {"failing.py": "while True:\n    pass\n"})
+    with pytest.raises(reducer.NoFailure, match="in 1 run: it was still running"):
+        reducer.reduce("failing.py", cwd=tmp_path, max_time=0.5)
+
+
+def test_no_run_is_lost_at_a_kill(tmp_path):
+    Started(tmp_path).end_with(signal.SIGKILL)
+    log = (tmp_path / ".failing.reduced.py.runs.state.json").read_text()
+    started = [it for it in map(json.loads, log.splitlines()) if "seconds" not in it]
+    done = run_reduce(tmp_path, "failing.py", "--resume")
+    counts = done.result["runs_by_purpose"]
+    assert (counts["original"], counts["resume"]) == (1, 1)
+    assert sum(counts.values()) == done.result["executions"] > len(started)
+    assert f"in {done.result['executions']} executions" in done.said
 
 
 def test_the_same_seed_gives_the_same_result_at_any_width(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 from helpers import source
 
-from reducer.passes import order
+from reducer.passes.source import order
 
 PASSES = {it.name: it for it in (*order.OPENING, *order.POLISH, *order.ROUND)}
 T = "import torch\n"
@@ -149,11 +149,11 @@ def test_normalising_drops_comments_and_layout(bench):
 
 def test_broken_candidates_never_reach_a_subprocess(bench):
     descent = bench.descent("x = 0\n1 / x\n")
-    text, before = descent.current.sources["failing.py"], bench.runner.executions
+    text, before = descent.current.sources["failing.py"], bench.runner.log.count
     lost_name, unclosed = text[len("x = 0\n") :], text + "(\n"
     candidates = [descent.current.with_source("failing.py", it) for it in (lost_name, unclosed)]
     assert descent.take_first(candidates) is None
-    assert bench.runner.executions == before
+    assert bench.runner.log.count == before
 
 
 def test_going_back_to_a_slow_program_brings_its_timeout_back(bench):
@@ -162,7 +162,7 @@ def test_going_back_to_a_slow_program_brings_its_timeout_back(bench):
     descent.run(PASSES["delete statements"])
     assert descent.current.code == "1 / 0\n"
     descent.back_out_to(slow)
-    assert descent.judge.seconds == descent.judge.observation.seconds
+    assert descent.oracle.current.seconds > 1
 
 
 def test_outcomes_are_cached(bench):
@@ -170,9 +170,9 @@ def test_outcomes_are_cached(bench):
     passing = descent.current.with_source(
         "failing.py", descent.current.sources["failing.py"].substituted("0", "1")
     )
-    before = bench.runner.executions
+    before = bench.runner.log.count
     assert descent.take_first([passing]) is descent.take_first([passing]) is None
-    assert bench.runner.executions == before + 1
+    assert bench.runner.log.count == before + 1
 
 
 def test_a_pass_that_raises_is_dropped(bench):

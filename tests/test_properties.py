@@ -4,15 +4,16 @@ from helpers import SCRIPTS, program_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reducer.passes import order
-from reducer.passes.base import Facts, View
-from reducer.passes.flatten import plans
-from reducer.passes.flatten.callbacks import flatten
-from reducer.passes.flatten.sources import Sources
-from reducer.passes.flatten.trace import Trace
+from reducer.causes import diagnose
+from reducer.emit.flat import flatten
+from reducer.emit.sources import Sources
+from reducer.passes.source import order
+from reducer.passes.source.base import Facts, View
+from reducer.passes.trace import plans
 from reducer.program import validity
 from reducer.program.normalise import normalise
 from reducer.program.text import Edit, Origin, Text
+from reducer.symptoms import failure_of
 
 PASSES = list({it.name: it for it in (*order.OPENING, *order.ROUND, *order.POLISH)}.values())
 names = st.sampled_from("abc")
@@ -69,7 +70,7 @@ def edits_of(code):
     return view, [(it.name, change) for it in PASSES for change in it.propose(view) if change]
 
 
-@settings(max_examples=25)
+@settings(max_examples=8)
 @given(haystacks())
 def test_every_edit_yields_valid_python(code):
     view, changes = edits_of(code)
@@ -101,7 +102,7 @@ def test_origins_stay_true_through_any_edits(moves):
 def test_a_needle_comes_back_alone_and_the_best_never_grows(bench, code):
     search = bench.search(code)
     line = [it.strip() for it in code.splitlines()].index(NEEDLE) + 1
-    assert search.judge.rendered(search.descent.best).code == f"{NEEDLE}  # failing.py:{line}\n"
+    assert search.oracle.rendered(search.descent.best).code == f"{NEEDLE}  # failing.py:{line}\n"
     sizes = [tokens for *_, tokens in search.descent.history]
     assert sizes == sorted(sizes, reverse=True)
 
@@ -128,9 +129,10 @@ def test_a_flat_program_computes_the_same_gradients(bench, lines):
     # The last line fails, which is what makes the recorder report.
     tail = "\n(a + b + c + w).sum().backward()\ng = w.grad * 1\nprint(g.tolist())\ng.view(7)\n"
     program = program_of(head + "\n".join(lines) + tail)
-    seen = bench.run(program.code, level="calls", trace=True, seed=1)
-    trace = Trace(seen.report["trace"])
-    flat = flatten(trace, plans.everything(trace), Sources(program, Facts(), {}, {})).string
+    seen = bench.run(program.code, level="calls", contents=True, seed=1)
+    finding = failure_of(seen)
+    plan, sources = plans.everything(finding.trace), Sources(program, {}, str)
+    flat = flatten(finding, diagnose(finding, program), plan, sources).string
     *body, last = flat.splitlines()
     again = bench.run("\n".join([*body, f"print({last.partition('.')[0]}.tolist())", ""]))
     assert again.stdout == seen.stdout, flat

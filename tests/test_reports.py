@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import PLAIN, REDUCE, SCRIPTS, reduce_code, run_alone, write
+from helpers import PLAIN, REDUCE, SCRIPTS, reduce_code, run_alone, source, write
 
 import reducer
 from reducer.report import html, markdown
@@ -32,7 +32,14 @@ def test_the_deq_script_end_to_end(deq, tmp_path):
     assert (result.complete, result.backward_node, result.reproduced) == (True, "BmmBackward0", 2)
     assert result.origins == ("failing.py:35", "failing.py:36", "failing.py:128")
     assert (folder / "out.py").read_text() == result.source
-    assert result.tokens_after <= 50
+    assert result.source == source("""
+        import torch
+
+        points = torch.ones(1, 1, 1)
+        behind = torch.ones(1, 1, 1, requires_grad=True) @ points  # failing.py:35
+        points[:] = 0  # failing.py:36
+        behind.backward()  # failing.py:128
+    """)
     report = (folder / "out.md").read_text()
     program = re.search(r"```python\n(.*?)```", report, re.DOTALL)[1]
     assert "modified by an inplace operation" in run_alone(program, tmp_path).stderr
@@ -41,6 +48,8 @@ def test_the_deq_script_end_to_end(deq, tmp_path):
         "2 of 2 runs",
         "PyTorch version: 2.",
         "Is CUDA",
+        "<details>",
+        "`python failing.py`",
         "+        images =",
     ):
         assert part in report
@@ -64,7 +73,8 @@ def test_the_deq_script_end_to_end(deq, tmp_path):
     assert re.search(r'<rect class="failing".*?>BmmBackward0 fails<', shown)
     assert "<polyline" in shown
     assert "<img" not in shown
-    assert "&lt;img src=x" in shown
+    assert "&lt;" in shown
+    assert '<span class="kn">import</span>' in shown
 
 
 def test_the_report_survives_its_contents(tmp_path):
@@ -78,9 +88,23 @@ def test_the_report_survives_its_contents(tmp_path):
         result, source="x = 1\n" * 50_000, traceback="y" * 99_000, environment="z" * 99_000
     )
     assert len(markdown.report(huge, tmp_path)) < 65_536
-    assert markdown.report(huge, tmp_path).endswith("z\n```\n")
+    assert markdown.report(huge, tmp_path).endswith("z\n```\n\n</details>\n")
     leaky = replace(result, source='token = "hf_' + "a" * 30 + '"\n')
     assert "looks like a secret" in markdown.report(leaky, tmp_path)
+
+
+def test_colour_codes_stay_out_of_the_report(tmp_path):
+    write(tmp_path, {"failing.py": "raise ValueError('a \\x1b[1mbold\\x1b[0m word')\n"})
+    reducer.reduce("failing.py", cwd=tmp_path, error="word", output="out.py")
+    assert "a bold word" in (tmp_path / "out.md").read_text()
+
+
+def test_unpacking_code_does_not_count_as_shrinking(tmp_path):
+    files = {"failing.py": "import importlib\nimportlib.import_module('plug' + 'in')\n"}
+    write(tmp_path, files | {"plugin.py": "a = [0, 0]\n" * 40 + "1 / a[0]\n"})
+    result = reducer.reduce("failing.py", cwd=tmp_path, max_time=0.01)
+    assert "FILES = " in result.source
+    assert result.tokens_after == result.tokens_before
 
 
 def test_privacy(monkeypatch):
@@ -138,4 +162,8 @@ def test_recorded_values_are_pointed_out(tmp_path):
     assert "801" in done.code
     assert "not private" in done.said
     steps = [(step["role"], step["origin"]) for step in done.result["explanation"]]
-    assert steps == [("involved", "failing.py:2"), ("raised", "failing.py:3")]
+    assert steps == [
+        ("index", "failing.py:2"),
+        ("table", "failing.py:3"),
+        ("raised", "failing.py:3"),
+    ]

@@ -8,23 +8,24 @@ import sys
 
 import nbformat
 import pytest
-from helpers import PLAIN, program_of, python_at, reduce_code, run_alone, run_reduce, source, write
+from helpers import (
+    PLAIN,
+    ROOT,
+    program_of,
+    python_at,
+    reduce_code,
+    run_alone,
+    run_reduce,
+    write,
+)
 
-from reducer.program import device
-from reducer.runner.run import Run
-from reducer.runner.target import Device
+from reducer.pipeline.facts import facts_of
+from reducer.progress import Progress
 from reducer.search.crashes import holds_after
 from reducer.search.descent import Descent
-from reducer.search.facts import facts_of
-from reducer.search.progress import Progress
 from reducer.search.repeats import keeps_the_rate
 
 SPOILED = "import torch\ny = torch.ones(2, requires_grad=True).exp()\ny += 1\ny.sum().backward()\n"
-HAS_GPU = (
-    bool(shutil.which("nvidia-smi"))
-    and not subprocess.run("nvidia-smi", capture_output=True).returncode
-)
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA device")
 PROJECT = {
     "tool/__init__.py": "from .maths import share\n",
     "tool/__main__.py": """
@@ -136,7 +137,8 @@ def test_a_library(tmp_path, keep):
     )
     assert ("shelf.lift(" in done.code) == bool(keep)
     assert ("shelf/__init__.py:3 (from failing.py:2)" in done.code) != bool(keep)
-    assert done.result["verdict"]["party"] == "library"
+    assert done.result["verdict"]["party"] == "unknown"
+    assert "inside a library, at shelf/__init__.py:3" in done.result["verdict"]["evidence"]
 
 
 def test_a_data_worker_stays_where_the_bug_needs_it(tmp_path):
@@ -164,22 +166,22 @@ RANKS = """
         if "RANK" in os.environ:
             work(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29631")
-        torch.multiprocessing.spawn(work, args=(2,), nprocs=2)
+        torch.multiprocessing.start_processes(work, args=(2,), nprocs=2, start_method="fork")
 """
-TORCHRUN = ["-m", "torch.distributed.run", "--no-flatten", "--", "--nproc-per-node=2"]
+TORCHRUN = ["-m", "torch.distributed.run", "--", "--nproc-per-node=2"]
 
 
 @pytest.mark.parametrize(
     "words",
     [["failing.py"], [*TORCHRUN, "--master-addr=127.0.0.1", "--master-port=29632", "failing.py"]],
-    ids=["spawn", "torchrun"],
+    ids=["fork", "torchrun"],
 )
 def test_ranks_become_one_process(tmp_path, words):
     write(tmp_path, {"failing.py": RANKS})
     done = run_reduce(tmp_path, *words)
     assert done.result["signature"]["backward_node"] == "ExpBackward0"
     assert "failing.py:6" in done.result["origins"]
-    assert not any(word in done.code for word in ("spawn", "execv", "init_process_group"))
+    assert not any(word in done.code for word in ("start_processes", "execv", "init_process_group"))
 
 
 def test_a_crash(tmp_path):
@@ -193,9 +195,9 @@ def test_a_crash(tmp_path):
 def test_steps_that_crash_only_in_a_fork_are_undone(bench):
     crash = "import ctypes, sys\nif {}:\n    ctypes.string_at(0)\n"
     program, smaller = program_of(crash.format("len(sys.path) + len(sys.argv) > 1")), "sys.path"
-    in_a_fork = "'_reduce_probe.child' in sys.modules"
-    judge = bench.judge(program)
-    descent = Descent(judge, program, facts_of(judge, program), Progress())
+    in_a_fork = "'_reduce_probe.sandbox.child' in sys.modules"
+    oracle = bench.oracle(program)
+    descent = Descent(oracle, program, facts_of(oracle), Progress())
 
     def holds(condition):
         candidate = program_of(crash.format(condition))
@@ -233,20 +235,21 @@ def test_seeds_of_a_threaded_program_are_tried_one_at_a_time(tmp_path):
     log.touch()
     code = f"""
         import threading, time
+        threading.Thread(target=int).start()
         with open({str(log)!r}, "a", buffering=1) as log:
             print("(", file=log)
             time.sleep(0.05)
             print(")", file=log)
     """
     reduce_code(tmp_path / "in", code, "--allow-write", log, "-j", "2", status=1)
-    assert "".join(log.read_text().split())[4:] == "()" * 23
+    assert "".join(log.read_text().split()) == "()" * 24
 
 
 def test_the_seed_is_written_in_where_luck_is_needed(bench):
-    from reducer.search.stability import dependable
+    from reducer.search.verification import dependable
 
     program = program_of("import torch\nassert torch.rand(1).item() > 0.5\n")
-    assert "torch.manual_seed(0)" in dependable(bench.judge(program), program, 20).code
+    assert "torch.manual_seed(0)" in dependable(bench.oracle(program), program, 20).code
 
 
 def test_a_race_keeps_its_rate(tmp_path):
@@ -296,9 +299,11 @@ def test_the_probe_runs_under_python_3_7(tmp_path):
 
 
 def test_the_whole_probe_is_python_3_7():
-    probe = device.__file__.replace("program/device.py", "probe")
-    code = "import ast, glob, sys\nfor p in glob.glob(sys.argv[1] + '/**/*.py', recursive=True): ast.parse(open(p).read())"
-    assert subprocess.run([python_at("3.7"), "-c", code, probe]).returncode == 0
+    probe = ROOT / "reducer" / "probe"
+    code = "import ast, sys\nfor path in sys.argv[1:]: ast.parse(open(path).read())"
+    files = list(probe.rglob("*.py"))
+    assert len(files) > 30
+    assert subprocess.run([python_at("3.7"), "-c", code, *files]).returncode == 0
 
 
 def test_a_regression_stays_one(tmp_path):
@@ -314,8 +319,8 @@ def test_a_regression_stays_one(tmp_path):
 
 
 def test_cold_subprocesses_where_a_fork_differs(tmp_path):
-    code = "import sys\nprint(1)\nassert '_reduce_probe.server' in sys.modules\n"
-    assert "using cold subprocesses" in reduce_code(tmp_path, code).said
+    code = "import sys\nprint(1)\nassert '_reduce_probe.sandbox.server' in sys.modules\n"
+    assert "starts a fresh interpreter" in reduce_code(tmp_path, code).said
 
 
 def test_two_unlucky_forks_of_a_race_do_not_end_forking(tmp_path):
@@ -323,14 +328,14 @@ def test_two_unlucky_forks_of_a_race_do_not_end_forking(tmp_path):
     tally.mkdir()
     code = f"""
         import os, sys, tempfile
-        if "_reduce_probe.child" in sys.modules and len(os.listdir({str(tally)!r})) < 2:
+        if "_reduce_probe.sandbox.child" in sys.modules and len(os.listdir({str(tally)!r})) < 2:
             tempfile.mkdtemp(dir={str(tally)!r})
         else:
             1 / 0
     """
     done = reduce_code(tmp_path / "in", code, "--allow-write", tally, "--no-flatten")
     assert len(list(tally.iterdir())) >= 2
-    assert "cold subprocesses" not in done.said
+    assert "starts a fresh interpreter" not in done.said
 
 
 def test_a_lighter_level_where_recording_changes_the_failure(tmp_path):
@@ -338,65 +343,9 @@ def test_a_lighter_level_where_recording_changes_the_failure(tmp_path):
     assert "recording changes the failure" in reduce_code(tmp_path, code, "--max-time", "40").said
 
 
-def test_device_cpu_retargets_every_module(tmp_path):
-    write(tmp_path, {"parts.py": "import torch\nW = torch.ones(2, device='cuda:1').cuda()\n"})
-    done = reduce_code(
-        tmp_path, "import parts\n" + SPOILED.replace(".exp", ".cuda(0).exp"), "--device", "cpu"
-    )
-    assert done.result["signature"]["backward_node"] == "ExpBackward0"
-
-
-def test_retargeting():
-    code = source("""
-        d = torch.device(f"cuda:{rank}")
-        if d.type == "cuda": torch.cuda.set_device(rank)
-    """)
-    assert (
-        device.retarget(program_of(code), "cpu").code
-        == 'd = torch.device(f"cpu")\nif d.type == "cuda": None\n'
-    )
-    assert 'set_default_device("cuda")' in device.retarget(program_of(SPOILED), "cuda").code
-
-
-def test_jobs_are_spread_over_the_gpus_that_are_visible(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
-    chosen = Device.parse("cuda:0,cuda:2")
-    assert [chosen.environment(job)["CUDA_VISIBLE_DEVICES"] for job in range(3)] == ["4", "7", "4"]
-
-
-def test_a_missing_device(tmp_path):
-    done = reduce_code(tmp_path, SPOILED, "--device", "cuda:63", status=2)
-    assert "the device cuda:63 is not available" in done.said
-
-
-def test_running_out_of_shared_memory_is_no_verdict(bench):
-    before = bench.runner.executions
-    bench.run("raise RuntimeError('CUDA out of memory')")
-    assert bench.runner.executions == before + 2
-
-
-@pytest.mark.gpu
-@needs_gpu
-def test_a_bug_found_on_a_gpu_moves_to_the_cpu(tmp_path):
-    done = reduce_code(tmp_path, SPOILED.replace(".exp", ".cuda().exp"), "--device", "cuda:0")
-    assert done.result["needs_device"] is False
-    assert "cuda" not in done.code
-
-
-@pytest.mark.gpu
-@needs_gpu
-def test_a_device_side_assert_stays_on_the_gpu(tmp_path):
-    code = "import torch\nx = torch.ones(3).cuda()\nx[torch.tensor([7]).cuda()]\nprint(x.sum())\n"
-    done = reduce_code(tmp_path, code, "--error", "device-side assert")
-    assert done.result["needs_device"] is True
-    assert "failing.py:3" in done.result["origins"]
-
-
-def test_candidates_that_open_a_port_take_turns(bench):
+def test_a_program_that_opens_a_port_makes_candidates_take_turns(bench):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    code = f"import socket, time\ns = socket.socket()\ns.bind(('127.0.0.1', {port}))\ntime.sleep(0.3)\n"
-    before = bench.runner.executions
-    tickets = [bench.runner.submit(Run(program_of(code), 30)) for _ in range(2)]
-    assert all(ticket.future.result().passed for ticket in tickets)
-    assert bench.runner.executions == before + 2
+    code = f"import socket, time\nsocket.socket().bind(('127.0.0.1', {port}))\n1 / 0\n"
+    assert bench.oracle(code).job().takes_turns
+    assert not bench.oracle(code.replace(str(port), "0")).job().takes_turns

@@ -1,4 +1,4 @@
-"""Observe, shrink, verify, explain."""
+"""The public function behind the `reduce` command."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from reducer.api.outputs import Outputs
-from reducer.api.reduction import Reduction
-from reducer.api.request import Request
-from reducer.failure.signature import Match
+from reducer.pipeline.outputs import Outputs
+from reducer.pipeline.reduction import Reduction
+from reducer.pipeline.request import Request
+from reducer.progress import Progress
 from reducer.result import Result
-from reducer.search.judge import OutOfTime
-from reducer.search.progress import Progress
+from reducer.search.signature import Match
 
 StrPath = str | os.PathLike[str]
 
@@ -27,7 +26,7 @@ def reduce(
     error: str | None = None,
     signal: str | None = None,
     hang: float | None = None,
-    match: Match = "site",
+    match: Match | None = None,
     output: StrPath | None = None,
     json: StrPath | None = None,
     html: StrPath | None = None,
@@ -44,6 +43,8 @@ def reduce(
     resume: bool = False,
     allow_write: Sequence[StrPath] = (),
     allow_network: bool = False,
+    check: str | None = None,
+    steps: int = 1000,
     _progress: Progress | None = None,
 ) -> Result:
     """Shrink a failing program. Arguments are the command's options; see docs/api.md.
@@ -57,19 +58,8 @@ def reduce(
         folder, file=file, module=module, args=args, error=error, signal=signal, hang=hang,
         match=match, python=python, passes_on=passes_on, device=device, jobs=jobs, timeout=timeout,
         max_time=max_time, seed=seed, keep=keep, flatten=flatten, allow_write=allow_write,
-        allow_network=allow_network,
+        allow_network=allow_network, fix=fix, check=check, steps=steps,
     )  # fmt: skip
     with ExitStack() as cleanup:
         outputs = cleanup.enter_context(Outputs(folder, output, json, html))
-        reduction = Reduction(request, outputs, _progress or Progress(), cleanup)
-        reduction.observe(resume)
-        try:
-            try:
-                reduction.shrink()
-            except OutOfTime:
-                return reduction.conclude(complete=False)
-            result = reduction.conclude(complete=True)
-        except KeyboardInterrupt:
-            reduction.conclude(complete=False)
-            raise
-        return reduction.with_fix(result) if fix else result
+        return Reduction(request, outputs, _progress or Progress(), cleanup).run(resume)

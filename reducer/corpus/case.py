@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ KEYS = {
     "format": NUMBER, "run": TEXT, "error": TEXT, "signal": TEXT, "hang": NUMBER, "device": TEXT,
     "backward_node": TEXT, "needs": TEXTS, "torch": TEXT, "passes_on_torch": TEXT, "flaky": FLAG,
     "max_time": NUMBER, "keeps": TEXTS, "cause": TEXT, "source": TEXT, "culprit": TEXTS,
-    "root_cause": TEXTS, "decoy": TEXT,
+    "root_cause": TEXTS, "decoy": TEXT, "check": TEXT, "own_check": FLAG, "must_keep": TEXTS,
+    "innocent": TEXTS,
 }  # fmt: skip
 
 
@@ -37,6 +38,8 @@ class Case:
     passes_on_torch: str | None = None
     flaky: bool = False
     max_time: float | None = None
+    # Not in its repr, which names a task in the journals of earlier releases.
+    check: str | None = field(default=None, repr=False)
 
 
 def find_cases(corpus: Path) -> dict[str, Path]:

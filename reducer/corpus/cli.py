@@ -33,7 +33,7 @@ def main(pythons: tuple[str, ...], **options: Any) -> None:
     """
     with clear_errors("reduce-corpus", "run it again to go on from here"):
         from reducer.corpus.entry import Entry
-        from reducer.corpus.night import Night
+        from reducer.corpus.nightly import NightlyRun
         from reducer.program.render import printable
 
         def tell(entry: Entry) -> None:
@@ -42,7 +42,7 @@ def main(pythons: tuple[str, ...], **options: Any) -> None:
             click.echo(printable(f"{entry.case} ({entry.target}): {details}"))
 
         paths = dict.fromkeys(os.path.abspath(it) if os.sep in it else it for it in pythons)
-        summary = Night(pythons=tuple(paths), **options).run(tell)
+        summary = NightlyRun(pythons=tuple(paths), **options).run(tell)
         for change in summary.changes:
             kind = "REGRESSION" if change.is_regression else "news"
             click.echo(printable(f"{kind}: {change.case} ({change.target}) {change.text}"))

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from reducer.api.request import MOST_DEFAULT_JOBS
 from reducer.corpus.entry import ERROR, SKIPPED, Entry
 from reducer.corpus.task import OUT_OF_TIME, OVERRUN, Task, run_task
 from reducer.errors import InputError, ReduceError
-from reducer.runner.target import cores
+from reducer.pipeline.request import MOST_DEFAULT_JOBS
+from reducer.runner.machine import cores
 
 CONNECT_SECONDS, POLL_SECONDS = 20, 0.5
 WORKER_SECONDS = 600  # for a queue such as Slurm's to start a worker, or to replace a lost one

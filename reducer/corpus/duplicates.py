@@ -6,7 +6,7 @@ import ast
 import hashlib
 from typing import Any
 
-from reducer.failure.message import masked
+from reducer.symptoms.message import masked
 
 
 def bug_of(result: dict[str, Any]) -> str:

@@ -29,6 +29,7 @@ class Entry:
     failure: str = ""  # in words, for a case that does not say how it should fail
     settings: str = ""  # a digest of what case.yaml says of the failure
     python: str = ""  # only where two interpreters have one torch
+    match: str = "site"  # a result that keeps its cause may be larger than one that does not
     files: dict[str, str] = field(default_factory=dict)
 
     @property

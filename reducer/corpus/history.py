@@ -101,6 +101,7 @@ def _new_size(earlier: list[Entry], now: Entry) -> tuple[bool, str] | None:
         return None
     if now.tokens > last.tokens:
         is_comparable = now.complete and not now.flaky and now.is_same_input(last)
+        is_comparable &= now.match == last.match
         return is_comparable, f"grew from {last.tokens} to {now.tokens} tokens"
     if now.tokens < last.tokens:
         return False, f"shrank from {last.tokens} to {now.tokens} tokens"

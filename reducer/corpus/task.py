@@ -13,14 +13,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from reducer.api.request import FIRST_RUN_OVERRUN
 from reducer.corpus.archive import unpack
 from reducer.corpus.case import Case
 from reducer.corpus.duplicates import bug_of
 from reducer.corpus.entry import DEFAULT_DEVICE, DIFFERENT, ERROR, FIXED, REDUCED, SKIPPED, Entry
 from reducer.corpus.interpreters import inspect, is_release, torch_of
 from reducer.errors import Missing, NoFailure, ReduceError
-from reducer.failure.message import masked
+from reducer.pipeline.request import FIRST_RUN_OVERRUN
+from reducer.symptoms.message import masked
 
 OVERRUN = FIRST_RUN_OVERRUN + 60  # seconds past its limit, after which a reduction is killed
 OUT_OF_TIME = "the time budget ran out"
@@ -53,8 +53,16 @@ class Task:
         case = self.case
         entry = Entry(case.name, status, detail, self.torch or "unknown", flaky=case.flaky)
         entry.python = str(self.python) if self.shares_its_torch else ""
-        asked = (case.run, case.error, case.signal, case.hang, case.backward_node)
+        asked = (
+            case.run,
+            case.error,
+            case.signal,
+            case.hang,
+            case.backward_node,
+            *filter(None, [case.check]),
+        )
         entry.settings = hashlib.sha256(repr(asked).encode()).hexdigest()[:16]
+        entry.match = "cause"
         entry.device = self.chosen_device or DEFAULT_DEVICE
         entry.input = hashlib.sha256(self.archive).hexdigest()[:16]
         return entry
@@ -97,6 +105,7 @@ def _options(task: Task, entry: Entry) -> dict[str, Any]:
         "--error": case.error,
         "--signal": case.signal,
         "--hang": case.hang,
+        "--check": case.check,
         "--python": task.python,
         "--passes-on": next(passing, None),
         "--device": task.chosen_device,
@@ -162,6 +171,6 @@ def _read_result(case: Case, entry: Entry, scratch: Path) -> None:
     if case.backward_node and node and node != case.backward_node:
         entry.status, entry.detail = DIFFERENT, f"fails in {node}, not {case.backward_node}"
     entry.bug = bug_of(result)
-    if not (case.error or case.signal or case.hang):
+    if not (case.error or case.signal or case.hang or case.check):
         said = masked(signature["message"].strip().partition("\n")[0])[:200]
         entry.failure = f"{signature['exception']}: {said}" + f" in {node}" * bool(node)

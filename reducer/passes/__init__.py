@@ -1,1 +1,1 @@
-"""Private. One file per idea. A pass is pure: a program and facts go in, edits come out."""
+"""Private. Pure proposals of smaller candidates. A pass never runs anything."""

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from types import FrameType, TracebackType
-from typing import Iterable, Tuple
+from typing import Iterable
 
-# path, line, function, and whether the file is the user's
-Frame = Tuple[str, int, str, bool]
-Stack = Tuple[Frame, ...]
+from .wire.trace import Frame, Stack
 
 PROBE = os.path.dirname(os.path.abspath(__file__))
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -31,7 +29,7 @@ def _locate(filename: str) -> tuple[str, bool] | None:
     path = os.path.abspath(filename)
     if filename.startswith("<") or path.startswith(PROBE) or not os.path.isfile(path):
         return None
-    if path.startswith(root + os.sep):
+    if path.startswith(root + os.sep) and "-packages" + os.sep not in path[len(root) :]:
         return os.path.relpath(path, cwd), True
     if path.startswith(STANDARD_LIBRARY) and "-packages" not in path:
         return None
@@ -53,14 +51,11 @@ def _within_package(path: str) -> str:
 
 
 def current_stack(frame: FrameType | None) -> Stack:
-    found = []
+    entries = []
     while frame is not None:
-        code = frame.f_code
-        where = place(code.co_filename)
-        if where is not None:
-            found.append((where[0], frame.f_lineno, code.co_name, where[1]))
+        entries.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
         frame = frame.f_back
-    return tuple(found)
+    return stack_of(entries)
 
 
 def raised_stack(traceback: TracebackType | None) -> Stack:
@@ -76,4 +71,4 @@ def raised_stack(traceback: TracebackType | None) -> Stack:
 
 def stack_of(entries: Iterable[tuple[str, int, str]]) -> Stack:
     placed = ((place(filename), line, function) for filename, line, function in entries)
-    return tuple((at[0], line, function, at[1]) for at, line, function in placed if at)
+    return tuple(Frame(at[0], line, function, at[1]) for at, line, function in placed if at)

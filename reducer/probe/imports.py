@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
+
+from . import PACKAGE
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 
@@ -44,11 +46,16 @@ def when_imported(name: str, action: Callable[[Any], None]) -> None:
         sys.meta_path.insert(0, _FINDER)
 
 
+def versions_of(packages: Iterable[str]) -> dict[str, str]:
+    found = {it: getattr(sys.modules.get(it), "__dict__", {}).get("__version__") for it in packages}
+    return {name: str(version) for name, version in found.items() if version}
+
+
 def library_modules(known: set[str], scratch: str) -> list[str]:
     """Modules loaded since `known` was taken, apart from the program's own."""
     found = []
     for name, module in list(sys.modules.items()):
-        if name not in known and not name.startswith(("__", __package__)):
+        if name not in known and not name.startswith(("__", PACKAGE)):
             spec = getattr(module, "__dict__", {}).get("__spec__")
             origin = getattr(spec, "origin", None)
             if origin and os.path.isabs(origin) and not origin.startswith(scratch):

@@ -2,76 +2,111 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
 import sys
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
-from . import nodes
+from . import errors, session, threads
+from .notes import note
+from .wire.job import Request
+from .wire.report import Report
 
 CAN_NAME_NODES = hasattr(torch, "is_anomaly_check_nan_enabled")
 CAN_RECORD = CAN_NAME_NODES and hasattr(torch.overrides, "TorchFunctionMode")
+if CAN_NAME_NODES:
+    from .record.nodes import NodeTracker
 if CAN_RECORD:
-    from . import blame, export, recorder, regions
+    from .record import export, regions
+    from .record.recorder import Recorder
 
 
-def _stay_eager() -> None:
-    def unchanged(target: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return unchanged if target is None else target
+def _before(owner: Any, name: str, action: Any) -> None:
+    original = getattr(owner, name, None)
 
-    torch.jit.script = torch.jit.trace = torch.compile = unchanged
-    torch.nn.Module.compile = lambda *args, **kwargs: None
+    def preceded(*args: Any, **kwargs: Any) -> Any:
+        action(*args, **kwargs)
+        return original(*args, **kwargs)  # type: ignore[misc]
+
+    if original is not None:
+        setattr(owner, name, functools.wraps(original)(preceded))
 
 
-def _report_from_data_workers(report: Callable[[Any], None]) -> None:
-    wrapper = getattr(sys.modules.get("torch._utils"), "ExceptionWrapper", None)
-    if wrapper is None:
-        return
-    wrap = wrapper.__init__
+def _on_wrapped_error(*args: Any, where: str = "", **kwargs: Any) -> None:
+    if "DataLoader worker" in where:
+        session.report(sys.exc_info()[1])
 
-    def report_then_wrap(self: Any, *args: Any, **kwargs: Any) -> None:
-        if "DataLoader worker" in kwargs.get("where", ""):
-            report(sys.exc_info()[1])
-        wrap(self, *args, **kwargs)
 
-    wrapper.__init__ = report_then_wrap
+def _on_process_group(*args: Any, store: Any = None, **kwargs: Any) -> None:
+    if store is None:
+        note("port")
+
+
+def _on_thread_count(count: int) -> None:
+    if count > 1:
+        session.observed(has_threads=True)
 
 
 class Instruments:
-    def __init__(
-        self, job: dict[str, Any], report: Callable[[Any], None], stop: Callable[..., None]
-    ) -> None:
-        self.job = job
-        self.nodes = self.recorder = None
-        _report_from_data_workers(report)
-        if job["eager"]:
-            _stay_eager()
-        if job["level"] != "bare" and CAN_NAME_NODES:
-            self.nodes = nodes.NodeTracker(with_graph=job["trace"])
-        if job["level"] == "calls" and self.nodes and CAN_RECORD:
-            self.recorder = recorder.Recorder(job, self.nodes, stop)
-            regions.install(self.recorder, rebind=job["trace"])
-            self.recorder.__enter__()
+    """All that one process attaches to torch."""
 
-    def add_findings(self, error: BaseException | None, found: dict[str, Any]) -> None:
-        found["level"] = "calls" if self.recorder else "nodes" if self.nodes else "bare"
-        found["torch"] = str(torch.__version__)
-        found["cuda"] = bool(getattr(torch.cuda, "_initialized", False))
-        if error is None:
+    def __init__(self, request: Request) -> None:
+        job = self.job = request.job
+        self.nodes = self.recorder = None
+        wrapper = getattr(sys.modules.get("torch._utils"), "ExceptionWrapper", None)
+        if wrapper is not None:
+            _before(wrapper, "__init__", _on_wrapped_error)
+        _before(torch.distributed, "init_process_group", _on_process_group)
+        if job.is_original:
+            _before(torch, "set_num_threads", _on_thread_count)
+        if job.level != "bare" and CAN_NAME_NODES:
+            self.nodes = NodeTracker(with_graph=job.contents)
+        if job.level == "calls" and self.nodes and CAN_RECORD:
+            self.recorder = Recorder(job, request.place.folder, self.nodes, session.stop)
+            regions.install(self.recorder)
+            self.recorder.__enter__()
+            threads.on_start.append(self.recorder.__enter__)
+        if request.place.device is not None and CAN_RECORD:
+            from .relocation import relocate
+
+            relocate(request.place.device, request.place.moves_all)
+
+    def unseen(self) -> Any:
+        return self.recorder.paused() if self.recorder else contextlib.nullcontext()
+
+    def finish(self, report: Report, error: BaseException | None) -> None:
+        recorder = self.recorder
+        report.level = "calls" if recorder else "nodes" if self.nodes else "bare"
+        report.torch = str(torch.__version__)
+        session.observed(loads_native_code=_has_built_code(), device_memory=_device_memory())
+        if recorder is None:  # Without calls, a started driver is all there is to go by.
+            session.observed(devices=("cuda",) * bool(getattr(torch.cuda, "_initialized", False)))
             return
-        node = getattr(error, nodes.ATTRIBUTE, None)
-        if node is not None:
-            found["node"], found["graph"] = node.name, node.graph
-            found["sites"].update(node.sites())
-        if self.recorder is None:
-            return
-        if self.recorder.doze.is_asleep:
-            found["asleep_at"] = self.recorder.doze.passes
-            return
-        with self.recorder.paused():
-            verdict = blame.Blame(self.recorder, error, node)
-            found["sites"].update(verdict.sites)
-            found["facts"] = verdict.facts
-            found["slept_through"] = self.recorder.doze.has_slept and verdict.is_incomplete
-            if self.job["trace"] and verdict.failing is not None:
-                found["trace"] = export.export(self.recorder, verdict)
+        devices = tuple(sorted(recorder.ledger.devices - {"cpu", "meta"}))
+        session.observed(compiles=recorder.has_compiled, devices=devices)
+        report.has_skipped = recorder.skipping.has_skipped
+        if error is not None and recorder.skipping.is_on:
+            report.skipped_to = recorder.skipping.passes
+        elif error is not None:
+            with recorder.paused():
+                report.trace = export.around_error(recorder, errors.from_torch(error))
+        threads.current().pauses += 1
+
+
+def _has_built_code() -> bool:
+    """Whether native code of the program's own, or one built for it, is loaded."""
+    homes = (session.request.place.root, session.request.place.caches + os.sep + "extension-")
+    with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
+        return any(home in line and ".so" in line for line in maps for home in homes)
+    return False
+
+
+def _device_memory() -> float:
+    with contextlib.suppress(Exception):  # After a device-side assert, every question raises.
+        if torch.cuda._initialized:
+            total = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
+            return float(torch.cuda.max_memory_reserved() / total)
+    return 0.0

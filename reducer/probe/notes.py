@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-from typing import Any
+
+from .wire import dumps
+from .wire.report import Note
+from .wire.trace import Value
 
 _descriptor = -1
 
@@ -16,6 +18,6 @@ def open_log(folder: str) -> None:
     _descriptor = os.open(os.path.join(folder, "notes.jsonl"), flags, 0o600)
 
 
-def note(*entry: Any) -> None:
+def note(kind: str, text: str = "", number: int = 0, value: Value | None = None) -> None:
     with contextlib.suppress(OSError):
-        os.write(_descriptor, json.dumps(entry).encode() + b"\n")
+        os.write(_descriptor, dumps(Note(kind, text, number, value)).encode() + b"\n")

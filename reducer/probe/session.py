@@ -7,78 +7,120 @@ import contextlib
 import faulthandler
 import importlib.machinery
 import importlib.util
-import json
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
-from typing import Any, Iterator
+from dataclasses import replace
+from typing import Any, NoReturn
 
-from . import coverage, extensions, frames, guard, imports, notes
+from . import PACKAGE, chance, errors, frames, imports, notes, threads
+from .sandbox import extensions, guard
+from .wire import dumps
+from .wire.job import Request
+from .wire.report import Report
 
 JOB_VARIABLE, PID_VARIABLE = "REDUCE_JOB", "REDUCE_PID"
-MESSAGE_KEPT = 20_000
 
-job: dict[str, Any] = {}
-extras: dict[str, Any] = {}  # what a plug-in adds to the report
-_instruments: list[Any] = []
+request: Request
+findings = Report()
+instruments: Any = None
+_finishers: list[Any] = []  # each adds what it saw to the report
 _known_modules: set[str] = set()
 _reported_by: set[int] = set()
 
 
-def start(description: dict[str, Any], is_main: bool) -> None:
-    job.update(description)
-    frames.root, frames.cwd = job["root"], job["cwd"]
+def start(given: Request, is_main: bool) -> None:
+    global request
+    request, job, place = given, given.job, given.place
+    frames.root, frames.cwd = place.root, place.cwd
     _known_modules.update(sys.modules)
-    notes.open_log(job["folder"])
-    guard.install(job)
-    if job["dump_stack"]:
-        faulthandler.enable(all_threads=False)
+    notes.open_log(place.folder)
+    guard.install(request)
+    threads.follow_new_threads()
+    threads.on_start.append(lambda: observed(has_threads=True))
+    if job.dump_stack:
+        faulthandler.enable(all_threads=True)
         faulthandler.register(signal.SIGUSR2, all_threads=True)
-    if job["stir_heap"]:
-        _stir_heap(job["stir_heap"])
-    if job["seed"] is not None:
-        _seed(job["seed"])
-    imports.when_imported("torch.utils.cpp_extension", lambda it: extensions.build_once(it, job))
-    imports.when_imported("torch", _instrument)
-    if is_main and job["argv"][:2] == ["-m", "pytest"]:
-        plugins = [os.environ.get("PYTEST_PLUGINS"), __package__ + ".pytest_plugin"]
+    if job.stir_heap:
+        chance.stir_heap(job.stir_heap)
+    if job.seed is not None:
+        chance.seed(job.seed)
+    imports.when_imported("torch.utils.cpp_extension", lambda it: extensions.build_once(it, given))
+    if is_main and list(place.argv[:2]) == ["-m", "pytest"]:
+        plugins = [os.environ.get("PYTEST_PLUGINS"), f"{PACKAGE}.watch.pytest_plugin"]
         os.environ["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
-    if job["values"]:
-        from . import values
+    if job.stop_after:
+        signal.signal(signal.SIGALRM, lambda *_: stop())
+        signal.setitimer(signal.ITIMER_REAL, job.stop_after)
+    _report_on_exits()
+    imports.when_imported("multiprocessing.process", _report_from_processes)
+    imports.when_imported("torch", _instrument)
+    for name in job.watch:
+        watcher = importlib.import_module(f"{PACKAGE}.watch.{name}")
+        watcher.start()
+        _finishers.extend([watcher.finish] if hasattr(watcher, "finish") else [])
 
-        values.install()
-    if job["stop_after"]:
-        signal.signal(signal.SIGALRM, lambda *_: stop({"stopped": True}))
-        signal.setitimer(signal.ITIMER_REAL, job["stop_after"])
-    if job["coverage"]:
-        coverage.start()
+
+def observed(**behaviour: Any) -> None:
+    findings.behaviour = replace(findings.behaviour, **behaviour)
+
+
+def _instrument(torch: Any) -> None:
+    global instruments
+    from .instruments import Instruments
+
+    instruments = Instruments(request)
 
 
 def start_from_environment() -> None:
     """The entry for an interpreter that starts the program by itself."""
     if JOB_VARIABLE in os.environ:
         with open(os.environ[JOB_VARIABLE]) as file:
-            start(json.load(file), is_main=os.environ[PID_VARIABLE] == str(os.getpid()))
+            start(Request.parse(file.read()), os.environ[PID_VARIABLE] == str(os.getpid()))
         _report_on_the_way_out()
     _run_hidden_sitecustomize()
 
 
 def _report_on_the_way_out() -> None:
-    print_error, leave = sys.excepthook, sys.exit
+    print_error = sys.excepthook
 
     def on_error(kind: Any, error: BaseException, trace: Any) -> None:
         report(error)
         print_error(kind, error, trace)
+        if any(not it.daemon and it is not threading.main_thread() for it in threading.enumerate()):
+            sys.stdout.flush()
+            os._exit(1)  # Python would wait for them, perhaps for ever.
+
+    sys.excepthook = on_error
+    atexit.register(report, None)
+
+
+def _report_on_exits() -> None:
+    leave = sys.exit
 
     def on_exit(code: Any = None) -> Any:
         if code and sys.exc_info()[1] is not None:
             report(sys.exc_info()[1])
         leave(code)
 
-    sys.excepthook, sys.exit = on_error, on_exit
-    atexit.register(report, None)
+    sys.exit = on_exit
+
+
+def _report_from_processes(process: Any) -> None:
+    """`multiprocessing` prints a child's error itself, and leaves without the exit handlers."""
+    run = process.BaseProcess.run
+
+    def reporting(child: Any) -> None:
+        try:
+            run(child)
+        except Exception as error:
+            report(error)
+            raise
+
+    process.BaseProcess.run = reporting
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -89,60 +131,8 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-def _seed(seed: int) -> None:
-    """Forks inherit their parent's random state, which would freeze a flaky failure."""
-
-    def seed_torch(torch: Any) -> None:
-        torch.default_generator.manual_seed(seed)
-        if getattr(torch.version, "cuda", None):
-            torch.cuda.manual_seed_all(seed)  # Lazy: it does not start CUDA.
-
-    imports.when_imported("random", lambda module: module.seed(seed))
-    imports.when_imported("numpy.random", lambda module: module.seed(seed))
-    imports.when_imported("torch", seed_torch)
-
-
-def _stir_heap(seed: int) -> None:
-    """Forks share one heap layout, on which a crash may depend. This gives each its own."""
-    import ctypes
-    import random
-
-    chance, libc = random.Random(seed), ctypes.CDLL(None)
-    libc.malloc.restype = ctypes.c_void_p
-    blocks = [libc.malloc(int(2 ** chance.uniform(4, 13))) for _ in range(20_000)]
-    for block in chance.sample(blocks, chance.randrange(2000)):
-        libc.free(ctypes.c_void_p(block))
-
-
-def _instrument(torch: Any) -> None:
-    from . import instruments
-
-    _instruments.append(instruments.Instruments(job, report, stop))
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(20):  # Chains can be cyclic.
-        if error is None:
-            return
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def message_of(error: BaseException) -> str:
-    try:
-        message = str(error)
-    except Exception:
-        return ""
-    half = MESSAGE_KEPT // 2
-    return message if len(message) <= MESSAGE_KEPT else message[:half] + "\n" + message[-half:]
-
-
 def wanted(error: BaseException | None) -> BaseException | None:
-    """The exception in the chain that the user asked about."""
-    for link in _chain(error):
-        if job["error"] in "".join(f"{type(link).__name__}:{message_of(link)}".split()):
-            return link
-    return None
+    return errors.containing(request.place.error, error)
 
 
 def report(error: BaseException | None) -> None:
@@ -151,35 +141,31 @@ def report(error: BaseException | None) -> None:
         return
     _reported_by.add(os.getpid())
     signal.setitimer(signal.ITIMER_REAL, 0)
-    found: dict[str, Any] = {"main": os.environ[PID_VARIABLE] == str(os.getpid()), **extras}
-    found["time"] = time.time()
-    found["modules"] = imports.library_modules(_known_modules, os.path.dirname(job["folder"]))
-    found["hits"] = [[*line, count] for line, count in coverage.hits.items()]
-    error = wanted(error) or error
-    if error is not None:
-        found["exception"], found["message"] = type(error).__name__, message_of(error)
-        found["sites"] = {"raised": frames.raised_stack(error.__traceback__)}
-        lines = traceback.format_exception(type(error), error, error.__traceback__)
-        found["traceback"] = "".join(line for line in lines if frames.PROBE not in line)
-    for instruments in _instruments:
-        try:
-            instruments.add_findings(error, found)
-        except Exception:
-            found["instrument_error"] = traceback.format_exc()
-    if job["values"]:
-        from . import values
-
-        values.flush()
-    found["libraries"] = frames.libraries
-    path = os.path.join(job["folder"], f"report-{os.getpid()}")
+    sys.settrace(None)
+    folder, error = request.place.folder, wanted(error) or error
+    findings.is_main, findings.time = os.environ[PID_VARIABLE] == str(os.getpid()), time.time()
+    findings.modules = imports.library_modules(_known_modules, os.path.dirname(folder))
+    findings.error = errors.describe(error) if error is not None else None
+    try:
+        with instruments.unseen() if instruments else contextlib.nullcontext():
+            for finish in _finishers:
+                finish(findings)
+        if instruments is not None:
+            instruments.finish(findings, wanted(error))
+        observed(draws_at_random=chance.has_drawn() or bool(findings.behaviour.devices))
+    except Exception:
+        findings.probe_error = traceback.format_exc()
+    findings.libraries = frames.libraries
+    findings.versions = imports.versions_of(path.split(os.sep)[0] for path in frames.libraries)
+    path = os.path.join(folder, f"report-{os.getpid()}")
     with contextlib.suppress(OSError):
         with open(path, "w") as file:
-            file.write(json.dumps(found))
+            file.write(dumps(findings))
         os.rename(path, path + ".json")
 
 
-def stop(findings: dict[str, Any], error: BaseException | None = None) -> None:
+def stop(error: BaseException | None = None) -> NoReturn:
     """End the program here: the run has shown what it was for."""
-    extras.update(findings)
+    findings.was_stopped = error is None
     report(error)
     os._exit(0 if error is None else 1)

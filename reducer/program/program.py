@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from reducer.probe.wire.trace import Stack
 from reducer.program.text import Origin, Text
 
 
@@ -17,6 +18,8 @@ class Program:
     argv: tuple[str, ...]  # what follows `python`
     data: tuple[str, ...] | None = None  # None: everything beside it
     hidden: frozenset[str] = frozenset()  # the user's sources that it no longer has
+    device: str | None = None  # its tensors are moved there while it runs
+    moves_all: bool = False  # even those that it leaves on the CPU
 
     @staticmethod
     def single(name: str, text: Text) -> Program:
@@ -49,7 +52,9 @@ class Program:
     def key(self) -> str:
         """Equal for programs that run alike."""
         strings = [(path, text.string) for path, text in self.sources.items()]
-        return hashlib.sha256(ascii((strings, self.argv, self.data)).encode()).hexdigest()
+        return hashlib.sha256(
+            ascii((strings, self.argv, self.data, self.device)).encode()
+        ).hexdigest()
 
     @cached_property
     def origins(self) -> frozenset[Origin]:
@@ -60,13 +65,23 @@ class Program:
             return [Origin(path, line)]
         return self.sources[path].line(line).distinct_origins()
 
+    def origins_of(self, stack: Stack) -> list[Origin]:
+        """Where the innermost frame's line came from."""
+        nearest = next((frame for frame in stack if frame.is_users), None)
+        users = self.origins_at(nearest.path, nearest.line) if nearest else []
+        if not stack or stack[0].is_users:
+            return users
+        callers: list[Origin | None] = [*users] or [None]
+        return [Origin(stack[0].path, stack[0].line, via) for via in callers]
+
     def to_json(self) -> dict[str, Any]:
         sources = {path: text.to_json() for path, text in self.sources.items()}
-        hidden = sorted(self.hidden)
-        return {"sources": sources, "argv": self.argv, "data": self.data, "hidden": hidden}
+        plain = {name: getattr(self, name) for name in ("argv", "data", "device", "moves_all")}
+        return {"sources": sources, "hidden": sorted(self.hidden), **plain}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> Program:
         sources = {path: Text.from_json(text) for path, text in saved["sources"].items()}
         data = None if saved["data"] is None else tuple(saved["data"])
-        return Program(sources, tuple(saved["argv"]), data, frozenset(saved["hidden"]))
+        moves = (saved.get("device"), saved.get("moves_all", False))
+        return Program(sources, tuple(saved["argv"]), data, frozenset(saved["hidden"]), *moves)

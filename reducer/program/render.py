@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from reducer.program.program import Program
 from reducer.program.size import STRING
-from reducer.program.text import Origin, Text
+from reducer.program.text import ADDED, CHECK, Origin, Text
 
 MOST_ORIGINS = 3  # on one line
 LINES_ALL_TRACED = 60  # in a longer program, only the sites get a comment
@@ -54,6 +55,7 @@ class Rendered:
     program: Program  # one file
     origins: tuple[Origin, ...]  # those in its comments
     is_bundle: bool
+    files: tuple[Text, ...]  # what it consists of; a bundle holds them as strings
 
     @property
     def code(self) -> str:
@@ -68,7 +70,7 @@ def printable(text: object) -> str:
 def _operations(line: Text) -> list[Origin]:
     masked = INERT.sub(lambda match: "_" * len(match[0]), line.string)
     found = (line.origins[match.end() - 1] for match in OPERATION.finditer(masked))
-    return list(dict.fromkeys(filter(None, found)))
+    return list(dict.fromkeys(it for it in found if it and it != CHECK))
 
 
 def _origins_by_line(lines: list[Text], sites: Collection[Origin]) -> list[list[Origin]]:
@@ -87,6 +89,8 @@ def _origins_by_line(lines: list[Text], sites: Collection[Origin]) -> list[list[
 
 
 def _comment(origin: Origin) -> str:
+    if origin == ADDED:
+        return origin.path
     return printable(f"{origin} (from {origin.via})" if origin.via else origin)
 
 
@@ -126,15 +130,26 @@ def annotate(text: Text, sites: Collection[Origin]) -> tuple[Text, list[Origin]]
 
 def render(program: Program, sites: Collection[Origin], name: str) -> Rendered:
     annotated = {path: annotate(text, sites) for path, text in program.sources.items()}
-    origins = sorted({origin for _, named in annotated.values() for origin in named})
+    origins = sorted({origin for _, named in annotated.values() for origin in named} - {ADDED})
+    files = {path: text for path, (text, _) in annotated.items()}
+    if program.device is not None and files:
+        first = program.script or next(iter(files))
+        files[first] = files[first].with_first_statements(_relocation(program))
     if program.is_one_file:
-        text = annotated[program.argv[0]][0]
+        text = files[program.argv[0]]
     else:
-        text = Text.new(_bundle(program, {path: it.string for path, (it, _) in annotated.items()}))
+        text = Text.new(_bundle(program, {path: it.string for path, it in files.items()}))
     if program.data:
         text = f"# Needs these files: {printable(', '.join(program.data))}\n" + text
-    one_file = replace(program.with_only({name: text}, (name,)), data=program.data)
-    return Rendered(one_file, tuple(origins), is_bundle=not program.is_one_file)
+    one_file = replace(program.with_only({name: text}, (name,)), data=program.data, device=None)
+    return Rendered(one_file, tuple(origins), not program.is_one_file, tuple(files.values()))
+
+
+def _relocation(program: Program) -> str:
+    """What `--device` did during the reduction, as source."""
+    code = (Path(__file__).parent.parent / "probe" / "relocation.py").read_text()
+    code = code.replace("from __future__ import annotations\n", "")
+    return f"{code}\n\nrelocate({program.device!r}, {program.moves_all})\n\n"
 
 
 def _bundle(program: Program, files: dict[str, str]) -> str:

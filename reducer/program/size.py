@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import ast
-import io
 import math
 import re
 import sys
-import tokenize
 import warnings
 from typing import NamedTuple
 
@@ -65,21 +63,19 @@ def size_of(program: Program) -> Size:
     needs = len(program.sources) - 1 + (not program.is_one_file) + len(libraries(program))
     # Seeing every file is worse than any list of them.
     files = OUTSIDE_NEED * 2 if program.data is None else min(len(program.data), OUTSIDE_NEED)
-    needs += bool(program.data)
+    needs += bool(program.data) + 10 * bool(program.device)
     return Size(count + OUTSIDE_NEED * needs + files, oddness, len(program.code))
 
 
 def tokens(code: str) -> int:
-    """The reported size: layout and comments count for nothing."""
-    layout = (tokenize.NEWLINE, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
+    """The reported size: layout and comments count for nothing.
+
+    Python's own tokenizer is not used, since it splits f-strings from 3.12 on.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             plain = ast.unparse(ast.parse(code))
     except (SyntaxError, RecursionError, ValueError):  # Newer syntax than this Python's.
         return quick_tokens(code)
-    return sum(
-        1 + (len(token.string) // CHARACTERS_PER_TOKEN if token.type == tokenize.STRING else 0)
-        for token in tokenize.generate_tokens(io.StringIO(plain).readline)
-        if token.type not in layout
-    )
+    return quick_tokens(plain)

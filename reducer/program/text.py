@@ -26,6 +26,10 @@ class Origin(NamedTuple):
         return Origin(data[0], data[1], data[2] and Origin.from_json(data[2]))
 
 
+# Origins of text that is not the user's. Passes leave a check as it is.
+ADDED, CHECK = Origin("added by reduce", 0), Origin("the check", 0)
+
+
 class Edit(NamedTuple):
     start: int
     end: int
@@ -113,7 +117,7 @@ class Text:
             for line in self.lines()
         )
 
-    def with_first_statements(self, code: str) -> Text:
+    def with_first_statements(self, code: Text | str) -> Text:
         future = FUTURE_IMPORTS.match(self.string)
         at = future.end() if future else 0
         return self[:at] + code + self[at:]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from html import escape
-from typing import Any
 
-ROW, BOX_WIDTH, BOX_HEIGHT = 56, 300, 40
+from reducer.probe.wire.report import GraphNode
+
+ROW, BOX_HEIGHT, CHARACTER = 56, 40, 7.5  # pixels
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 560, 240, 56, 36, 12
 
 
@@ -23,27 +24,34 @@ def svg(width: int, height: int, label: str, parts: list[str]) -> str:
     return f'<svg role="img" aria-label="{escape(label)}" {size}>{"".join(parts)}</svg>'
 
 
-def graph(nodes: list[dict[str, Any]], origins: list[str]) -> str:
+def graph(nodes: tuple[GraphNode, ...], origins: list[str]) -> str:
     """Top to bottom as backward runs; the last node is the one that fails."""
+    labels = [*(f"{it.name} fails" for it in nodes), *origins]
+    box = 20 + round(CHARACTER * max(map(len, labels)))
+    others = [", ".join(name.rpartition("::")[2] for name in it.others) for it in nodes]
     parts = []
     for row, (node, origin) in enumerate(zip(nodes, origins, strict=True)):
-        top, middle = 4 + row * ROW, 4 + BOX_WIDTH / 2
+        top, middle = 4 + row * ROW, 4 + box / 2
         is_failing = row == len(nodes) - 1
         if row:
             parts.append(_line(middle, top - ROW + BOX_HEIGHT, middle, top))
-        if node["skipped"]:
-            parts.append(_text(middle + 8, top - 4, f"{node['skipped']} more nodes", style="faint"))
+        if node.skipped:
+            parts.append(_text(middle + 8, top - 4, f"{node.skipped} more nodes", style="faint"))
         style = "failing" if is_failing else ""
         parts.append(
-            f'<rect class="{style}" x="4" y="{top}" width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="6"/>'
+            f'<rect class="{style}" x="4" y="{top}" width="{box}" height="{BOX_HEIGHT}" rx="6"/>'
         )
-        parts.append(_text(middle, top + 17, node["name"][-40:] + " fails" * is_failing, "middle"))
-        parts.append(_text(middle, top + 32, origin[-44:], "middle", "faint"))
-        if node["others"]:
-            names = ", ".join(name.rpartition("::")[2] for name in node["others"])
-            parts.append(_line(BOX_WIDTH + 4, top + 20, BOX_WIDTH + 24, top + 20))
-            parts.append(_text(BOX_WIDTH + 30, top + 24, names[:44], style="faint"))
-    return svg(600, len(nodes) * ROW - 8, "autograd graph", parts)
+        parts.append(_text(middle, top + 17, node.name + " fails" * is_failing, "middle"))
+        parts.append(_text(middle, top + 32, origin, "middle", "faint"))
+        if node.others:
+            parts.append(_line(box + 4, top + 20, box + 24, top + 20))
+            parts.append(_text(box + 30, top + 24, others[row], style="faint"))
+    return svg(
+        box + 40 + round(CHARACTER * max(map(len, others))),
+        len(nodes) * ROW - 8,
+        "autograd graph",
+        parts,
+    )
 
 
 def size_over_time(history: list[tuple[float, int, int]], seconds: float) -> str:
@@ -51,7 +59,7 @@ def size_over_time(history: list[tuple[float, int, int]], seconds: float) -> str
     end, floor = max(seconds, history[-1][0], 0.1), HEIGHT - BOTTOM
 
     def x_of(time: float) -> float:
-        return LEFT + (WIDTH - LEFT - 2 * MARGIN) * time / end
+        return LEFT + (WIDTH - LEFT - 3 * MARGIN) * time / end
 
     def y_of(tokens: float) -> float:
         return floor - (floor - MARGIN) * math.log10(max(tokens, 1)) / decades

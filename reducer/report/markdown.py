@@ -69,9 +69,11 @@ def report(result: Result, folder: Path) -> str:
         program,
         fenced(clipped(plain(result.traceback or result.exception), TRACEBACK_ROOM)),
         f"{wording.reproduction(result)} Reduced from {wording.size(result)}.",
+        f"The original was run as {inline(plain(result._details.command))}.",
         "#### Where it comes from",
         result.summary,
         plain(_steps(result)),
+        prose(plain(result.advice)),
         prose(plain(wording.verdict(result))),
         "\n".join(f"- {inline(plain(it))}" for it in notices[len(wording.warnings(result)) :]),
     ]
@@ -79,12 +81,22 @@ def report(result: Result, folder: Path) -> str:
         sections += [
             f"#### A fix that was run: {result.fix.remedy}",
             fenced(clipped(plain(result.fix.diff), DIFF_ROOM), "diff"),
-            prose(plain(result.fix.checked)),
+            prose(plain(f"{result.fix.checked} {result.fix.compared}")),
         ]
         if result.fix.later_failure:
             sections.append(
                 f"A separate failure comes later: {inline(plain(result.fix.later_failure))}"
             )
-    versions = plain(result.environment or f"PyTorch version: {result.torch_version}")
-    sections += ["### Versions", fenced(clipped(versions, VERSIONS_ROOM))]
+    elif result._details.tried_fix:
+        sections.append(wording.NO_FIX)
+    versions = {"torch": result.torch_version, **result._details.libraries}
+    sections += [
+        "### Versions",
+        ", ".join(inline(f"{name} {it}") for name, it in versions.items() if it),
+    ]
+    if result.environment:
+        environment = fenced(clipped(plain(result.environment), VERSIONS_ROOM))
+        sections.append(
+            f"<details><summary>The environment</summary>\n\n{environment}\n\n</details>"
+        )
     return "\n\n".join(filter(None, sections))[: GITHUB_LIMIT - 1] + "\n"

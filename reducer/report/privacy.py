@@ -7,6 +7,8 @@ import getpass
 import re
 from pathlib import Path
 
+from reducer.symptoms.message import COLOUR
+
 SITE_PACKAGES = re.compile(r"(?<![\w.])/[^\s\"':]*/(?:site|dist)-packages/")
 STANDARD_LIBRARY = re.compile(r"(?<![\w.])/[^\s\"':]*/lib/(python[\d.]+)/")
 HOME = re.compile(r"(?:/home|/Users|[A-Z]:\\Users)[/\\][^/\\\s\"']+")
@@ -21,6 +23,7 @@ SECRET = re.compile(
 def anonymous(text: str, folder: Path, is_code: bool = False) -> str:
     """In code a bare word may be a variable, so there only paths are changed."""
     if not is_code:
+        text = COLOUR.sub("", text)
         text = STANDARD_LIBRARY.sub(r"\1/", SITE_PACKAGES.sub("site-packages/", text))
     for path, short in ((folder, "."), (Path.home(), "~")):
         if len(path.parts) > 1:

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -16,9 +17,10 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from reducer.program.render import printable
+from reducer.progress import Progress
 from reducer.report import wording
-from reducer.result import Result
-from reducer.search.progress import Progress
+from reducer.result import Result, Step
+from reducer.symptoms.message import COLOUR
 
 SHOWN_LINES = 14
 HEARTBEAT_SECONDS = 15
@@ -26,6 +28,8 @@ DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 class Terminal(Progress):
+    """What the `reduce` command shows while it works, and when it ends."""
+
     def __init__(self, quiet: bool, verbose: bool) -> None:
         super().__init__()
         self.console = Console(
@@ -35,6 +39,10 @@ class Terminal(Progress):
         self.began = time.monotonic()
         self.stage_name = self.pass_name = ""
         self.tokens: int | None = None
+        self.passes_done: Callable[[], int] = int
+        self.last_pass: int | None = None
+        self.stage_began = self.began
+        self.told: object = None  # the steps that have been printed
         self.program: RenderableType = Text()
         self.spinner = Spinner("dots")
         self.done = threading.Event()
@@ -76,6 +84,11 @@ class Terminal(Progress):
                 f"{self.tokens:,} tokens",
                 f"{executions:,} executions ({executions / elapsed:.1f}/s)",
             ]
+        elif done := self.passes_done():
+            parts.append(f"step {done:,}")
+            if self.last_pass and done < self.last_pass:
+                left = (time.monotonic() - self.stage_began) * (self.last_pass / done - 1)
+                parts[-1] += f" of {self.last_pass:,}, about {left:.0f} s to go"
         return ", ".join([*parts, f"{elapsed:.0f} s"])
 
     def render(self) -> RenderableType:
@@ -83,9 +96,12 @@ class Terminal(Progress):
         return Group(self.spinner, self.program)
 
     def stage(self, name: str) -> None:
-        self.stage_name, self.pass_name = name, ""
+        self.stage_name, self.pass_name, self.passes_done = name, "", int
         if self.live is None:
             self.say(self.status())
+
+    def follow(self, passes_done: Callable[[], int], of: int | None) -> None:
+        self.passes_done, self.last_pass, self.stage_began = passes_done, of, time.monotonic()
 
     def trying(self, name: str) -> None:
         self.pass_name = name
@@ -113,34 +129,50 @@ class Terminal(Progress):
         if self.live is not None:
             self.live.start()
 
-    def summarise(self, result: Result) -> None:
+    def explained(self, explanation: Any) -> None:
+        self.show_steps(explanation.summary, explanation.steps, explanation.advice)
         self.say("")
-        self.say(result.summary, "bold")
-        for step in result.explanation:
+
+    def show_steps(self, summary: str, steps: tuple[Step, ...], advice: str) -> None:
+        self.told = steps
+        self.say("")
+        self.say(summary, "bold")
+        for step in steps:
             self.say(f"  {step.role:<12} {step.origin}  {step.source}", "cyan")
             details = [step.text, step.library and f"inside {step.library}  {step.library_source}"]
             details.append((step.calls and "called from " + ", ".join(step.calls[:3])) or None)
             for detail in filter(None, details):
                 self.say(f"  {'':<12} {detail}", "" if detail is step.text else "dim")
+        if advice:
+            self.say(advice)
+
+    def summarise(self, result: Result) -> None:
+        if result.explanation != self.told:
+            self.show_steps(result.summary, result.explanation, result.advice)
+        self.say("")
         self.say(wording.verdict(result))
         for warning in wording.warnings(result):
             self.say(f"warning: {warning}", "yellow")
-        self.say("")
-        self.say(f"Reduced {wording.size(result)}. {wording.reproduction(result)}", "green")
-        if result.output is not None and result.output.is_file():
-            path = os.path.relpath(result.output)
-            path = str(result.output) if path.startswith("..") else path
-            self.say(f"Wrote {path}, and the report {os.path.splitext(path)[0]}.md")
+        self.say(wording.reproduction(result), "green" if result.runs else "yellow")
 
-    def show_fix(self, result: Result) -> None:
-        if result.fix is None:
-            return
-        self.say("")
-        self.say(f"A fix that was run: {result.fix.remedy}", "bold")
-        for line in result.fix.diff.splitlines():
-            self.say(line.expandtabs(), DIFF_STYLES.get(line[0], ""))
-        self.say(result.fix.checked)
-        if result.fix.later_failure:
+    def finish(self, result: Result) -> None:
+        if result.fix is not None:
+            self.say("")
+            self.say(f"A fix that was run: {result.fix.remedy}", "bold")
+            for line in result.fix.diff.splitlines():
+                self.say(line.expandtabs(), DIFF_STYLES.get(line[0], ""))
+            self.say(f"{result.fix.checked} {result.fix.compared}")
+            if later := result.fix.later_failure:
+                self.say(
+                    f"A separate failure comes later, at {COLOUR.sub('', later)[:300]}", "yellow"
+                )
+            self.say("")
+        elif result._details.tried_fix:
+            self.say(wording.NO_FIX)
+        self.say(f"Reduced {wording.size(result)}.", "green")
+        if result.output is not None and result.output.is_file():
+            path = min(os.path.relpath(result.output), str(result.output), key=len)
+            path = str(result.output) if path.startswith("../..") else path
             self.say(
-                f"A separate failure comes later, at {result.fix.later_failure[:300]}", "yellow"
+                f"Wrote {path}, and the report {os.path.splitext(os.path.basename(path))[0]}.md beside it"
             )

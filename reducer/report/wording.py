@@ -7,11 +7,11 @@ from reducer.result import Result
 
 PARTIES = {
     "program": "This looks like a mistake in the program",
-    "library": "This looks like a mistake in a library",
     "pytorch": "This looks like a bug in PyTorch",
     "unknown": "It is not clear whose mistake this is",
 }
 LONGEST_TITLE = 120
+NO_FIX = "No fix was found that a run could confirm."
 
 
 def title(result: Result) -> str:
@@ -34,6 +34,8 @@ def size(result: Result) -> str:
 
 def reproduction(result: Result) -> str:
     text = f"It failed in {result.reproduced} of {result.runs} runs in a fresh interpreter."
+    if not result.runs:
+        text = "This file was not run on its own, so it may not fail."
     if result.needs_device is not None:
         text += " It needs the accelerator." if result.needs_device else " The CPU is enough."
     return text if result.complete else f"{text} The reduction was stopped early."

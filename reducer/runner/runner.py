@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import os
 import queue
-import re
 import shutil
 import subprocess
 import sys
@@ -15,16 +14,17 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from reducer.errors import ReduceError
-from reducer.failure.message import squeezed
-from reducer.failure.outcome import Outcome
+from reducer.probe.wire import dumps
+from reducer.probe.wire.job import CANCEL, Job, Place, Request
+from reducer.probe.wire.report import Ending
 from reducer.program.program import Program
-from reducer.runner import target
-from reducer.runner.run import READ_BY_THE_PROBE, Run, read_outcome
+from reducer.runner import machine, target
+from reducer.runner.log import RunLog
+from reducer.runner.outcome import GPU_CROWDED, PORT_TAKEN, Outcome, read_outcome, read_progress
 from reducer.runner.server import Server, ServerLost, start_servers
 from reducer.runner.workspace import Workspace, remove_tree
 
@@ -32,7 +32,16 @@ GIGABYTE = 1 << 30
 HEADROOM = 3  # times what the original used, for memory and disk
 SERVER_RESTARTS = 2  # for one run
 LONGEST_SCRATCH = 30  # characters: DataLoader workers put a socket under it
-USES_A_PORT = re.compile(r"init_process_group|distributed\.(run|launch)|init_rpc|TCPStore|\.bind\(")
+TORCHS_OWN = (
+    "torch",
+    "torchgen",
+    "functorch",
+    "numpy",
+    "sympy",
+    "mpmath",
+    "networkx",
+    "typing_extensions",
+)
 CAN_FORK = sys.platform.startswith("linux")  # macOS frameworks abort in a forked child.
 
 
@@ -43,7 +52,7 @@ class Settings:
     device: target.Device | None = None
     allow_write: tuple[str, ...] = ()
     allow_network: bool = False
-    error: str = ""
+    error: str = ""  # without whitespace
     seed: int = 0
 
 
@@ -51,24 +60,32 @@ class Settings:
 class Ticket:
     future: Future[Outcome] = field(default_factory=Future)
     server: Server | None = None
+    folder: Path | None = None
     cancelled: bool = False
+
+    def passes_done(self) -> int:
+        """Backward passes that the run has made so far, where its job counts them."""
+        return read_progress(self.folder)[1] if self.folder else 0
 
     def cancel(self) -> None:
         self.cancelled = True
         if (server := self.server) is not None:
-            server.send({"cancel": True})
+            server.send(CANCEL)
 
 
 class Runner:
-    def __init__(self, settings: Settings, folder: Path, program: Program) -> None:
-        self.settings = settings
+    """Owns the scratch folder and the servers of one interpreter, and every run made on them."""
+
+    def __init__(self, settings: Settings, folder: Path, program: Program, log: RunLog) -> None:
+        self.settings, self.log = settings, log
+        self.width = settings.jobs  # runs at once; it falls when they crowd a GPU
         self.scratch = _make_scratch()
         self.caches = self.scratch / "caches"
         self.caches.mkdir()
         self.workspace = Workspace(folder, program, self.scratch)
-        self.executions = 0
         self.cannot_fork = None if CAN_FORK else "this platform cannot fork safely"
         self.modules: list[str] = []
+        self.preloads_libraries = True
         self.implied_modules: frozenset[str] = frozenset()
         self.memory_limit = self.disk_limit = 2 * GIGABYTE
         self._environment = target.base_environment(
@@ -81,34 +98,57 @@ class Runner:
             self._free.put(job)
         self._pool = ThreadPoolExecutor(settings.jobs)
         self._numbers = itertools.count()
-        self._lock, self._port, self._gathering = (threading.Lock() for _ in range(3))
+        self._lock, self._gathering = threading.Lock(), threading.Lock()
         self._tickets: dict[int, Ticket] = {}
         self._closed = False
 
     def warm_up(self, modules: list[str]) -> None:
         self.learn(modules)
-        if not self.cannot_fork:
-            servers = self._start(self.settings.jobs, cold=False)
-            self._servers.update({(job, False): server for job, server in enumerate(servers)})
+        device, slots = self.settings.device, range(self.settings.jobs)
+        gpus = len(device.indices) if device and device.indices else 1
+        for group in (slots[first::gpus] for first in range(gpus)) if not self.cannot_fork else ():
+            servers = self._start(len(group), group[0], cold=False) if group else []
+            self._servers.update(
+                {(slot, False): it for slot, it in zip(group, servers, strict=True)}
+            )
 
     def learn(self, modules: list[str]) -> None:
         """Have the servers import these before their next run."""
         known = set(self.modules)
-        self.modules += [name for name in dict.fromkeys(modules) if name not in known]
+        new = [name for name in dict.fromkeys(modules) if name not in known]
+        self.modules += [it for it in new if self.preloads_libraries or not self.is_library(it)]
 
-    def allow_as_much_as(self, outcome: Outcome) -> None:
-        self.memory_limit = max(self.memory_limit, HEADROOM * outcome.memory)
-        self.disk_limit = max(self.disk_limit, HEADROOM * outcome.disk)
+    @staticmethod
+    def is_library(module: str) -> bool:
+        """Whether importing it might do more than torch's own import does."""
+        package = module.partition(".")[0]
+        return package not in TORCHS_OWN and package not in sys.stdlib_module_names
 
-    def submit(self, run: Run) -> Ticket:
+    def unload_libraries(self) -> None:
+        """Start the servers again with torch alone: another import has spoiled them."""
+        with self._slots(self.settings.jobs):
+            self.preloads_libraries, self.modules = (
+                False,
+                [it for it in self.modules if not self.is_library(it)],
+            )
+            self.cannot_fork = None if CAN_FORK else self.cannot_fork
+            for key in [key for key in self._servers if not key[1]]:
+                self._servers.pop(key).close()
+            self.warm_up([])
+
+    def allow_as_much_as(self, memory: int, disk: int) -> None:
+        self.memory_limit = max(self.memory_limit, HEADROOM * memory)
+        self.disk_limit = max(self.disk_limit, HEADROOM * disk)
+
+    def submit(self, program: Program, job: Job, purpose: str) -> Ticket:
         ticket = Ticket()
         self._tickets[id(ticket)] = ticket
-        ticket.future = self._pool.submit(self._run_with_retries, run, ticket)
+        ticket.future = self._pool.submit(self._run_with_retries, program, job, purpose, ticket)
         ticket.future.add_done_callback(lambda _: self._tickets.pop(id(ticket), None))
         return ticket
 
-    def run(self, run: Run) -> Outcome:
-        return self.submit(run).future.result()
+    def run(self, program: Program, job: Job, purpose: str) -> Outcome:
+        return self.submit(program, job, purpose).future.result()
 
     def cancel_all(self) -> None:
         for ticket in list(self._tickets.values()):
@@ -125,24 +165,27 @@ class Runner:
                 server.process.wait(5)
         remove_tree(self.scratch)
 
-    def _start(self, count: int, cold: bool) -> list[Server]:
-        environment = dict(self._environment)
+    def _start(self, count: int, slot: int, cold: bool) -> list[Server]:
+        settings, environment = self.settings, dict(self._environment)
         environment.pop("PYTHONPATH", None)
         if outside := self._outside_python_path():
             environment["PYTHONPATH"] = outside
+        environment |= settings.device.environment(slot) if settings.device else {}
         if not cold:
-            threads = max(1, target.cores() // self.settings.jobs)
-            environment.setdefault("OMP_NUM_THREADS", str(threads))
-            environment.setdefault("PYTHONHASHSEED", str(self.settings.seed % 2**32))
-        config = {
-            "preload": [] if cold else self.modules[:200],
-            "writable": [str(self.scratch), *self.settings.allow_write],
-        }
-        python = self.settings.interpreter.path
+            for_forks = {
+                "OMP_NUM_THREADS": str(max(1, machine.cores() // settings.jobs)),
+                "OMP_WAIT_POLICY": "PASSIVE",  # Spinning threads starve the other jobs.
+                "PYTHONHASHSEED": str(settings.seed % 2**32),
+                "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # An import may ask, without starting CUDA.
+            }
+            environment = for_forks | environment
+        preload, python = [] if cold else self.modules[:200], settings.interpreter.path
         with self._lock:
             if self._closed:
                 raise ReduceError("the runner is closed")
-            servers = start_servers(count, python, config, environment, self.scratch)
+            servers = start_servers(
+                count, python, preload, settings.allow_write, environment, self.scratch
+            )
             self._started += servers
         return servers
 
@@ -160,31 +203,39 @@ class Runner:
             for job in jobs:
                 self._free.put(job)
 
-    def _run_with_retries(self, run: Run, ticket: Ticket) -> Outcome:
-        text = run.program.code + " ".join(run.program.argv)
-        needs_port = bool(USES_A_PORT.search(text)) and "HashStore" not in text
-        with self._port if needs_port else contextlib.nullcontext(), self._slots(1) as job:
-            outcome = self._run_on(job, run, ticket)
-        failure, wanted = outcome.failure, self.settings.error
-        if outcome.is_no_verdict and not (wanted and failure and failure.contains(wanted)):
-            with self._port, self._slots(self.settings.jobs) as job:
+    def _run_with_retries(
+        self, program: Program, job: Job, purpose: str, ticket: Ticket
+    ) -> Outcome:
+        jobs = self.settings.jobs
+        with self._slots(jobs if job.takes_turns else jobs // self.width) as slot:
+            outcome = self._run_on(slot, program, job, purpose, ticket)
+        said = "" if outcome.passed else outcome.said
+        is_crowded = GPU_CROWDED.search(said)
+        is_wanted = self.settings.error and self.settings.error in "".join(said.split())
+        if (is_crowded or PORT_TAKEN.search(said)) and not is_wanted and not job.takes_turns:
+            self.width = max(1, self.width // 2) if is_crowded else self.width
+            with self._slots(jobs) as slot:  # A neighbour may have been to blame.
                 time.sleep(0.2)
-                outcome = self._run_on(job, run, ticket)
+                outcome = self._run_on(slot, program, job, purpose, ticket)
         return outcome
 
-    def _run_on(self, job: int, run: Run, ticket: Ticket) -> Outcome:
+    def _run_on(
+        self, slot: int, program: Program, job: Job, purpose: str, ticket: Ticket
+    ) -> Outcome:
         for _ in range(1 + SERVER_RESTARTS):
             if ticket.cancelled or self._closed:
                 return Outcome("cancelled")
-            cold = run.cold or bool(self.cannot_fork)
-            if (job, cold) not in self._servers:
-                self._servers[job, cold] = self._start(1, cold)[0]
-            server = self._servers[job, cold]
+            cold = job.cold or bool(self.cannot_fork)
+            if (slot, cold) not in self._servers:
+                self._servers[slot, cold] = self._start(1, slot, cold)[0]
+            server = self._servers[slot, cold]
             try:
-                if outcome := self._run_once(server, job, run, cold, ticket):
+                outcome = self._run_once(server, program, replace(job, cold=cold), purpose, ticket)
+                if outcome.ended != "unforkable":
                     return outcome
+                self.cannot_fork = "an imported module starts CUDA"
             except ServerLost:
-                del self._servers[job, cold]
+                del self._servers[slot, cold]
                 if server.greeting is None and cold and not self._closed:
                     log = (self.scratch / "servers.log").read_text(errors="replace")
                     raise ReduceError(f"the probe did not start:\n{log[-2000:]}") from None
@@ -196,67 +247,66 @@ class Runner:
         return Outcome("lost")
 
     def _run_once(
-        self, server: Server, job: int, run: Run, cold: bool, ticket: Ticket
-    ) -> Outcome | None:
+        self, server: Server, program: Program, job: Job, purpose: str, ticket: Ticket
+    ) -> Outcome:
         folder = self.scratch / str(next(self._numbers))
         root = folder / "w"
         try:
             (folder / "t").mkdir(parents=True)
-            cwd = self.workspace.lay_out(run.program, root)
-            greeting = server.wait_until_ready()
-            request = self._request(job, run, folder, cwd, root)
-            request.update(cold=cold, preload=[])
-            if not cold:
-                self.implied_modules = self.implied_modules or frozenset(greeting["implied"])
-                request["preload"] = self.modules[server.modules_sent :]
-                server.modules_sent += len(request["preload"])
-            with self._lock:
-                self.executions += 1
-            server.send(request)
-            ticket.server = server
+            cwd = self.workspace.lay_out(program, root)
+            greeting, preload = server.wait_until_ready(), []
+            if not job.cold:
+                self.implied_modules = self.implied_modules or frozenset(greeting.implied)
+                preload = self.modules[server.modules_sent :]
+                server.modules_sent += len(preload)
+            request = Request(job, self._place(program, job, folder, cwd), tuple(preload))
+            number = self.log.started(purpose)
+            server.send(dumps(request).encode())
+            ticket.server, ticket.folder = server, folder
             if ticket.cancelled:
                 ticket.cancel()
-            answer = server.receive()
-            if "unforkable" in answer:
-                self.cannot_fork = answer["unforkable"]
-                return None
-            if run.adopt:
+            ending = server.receive(Ending)
+            self.log.ended(number, purpose, ending.seconds)
+            if job.adopt:
                 self.workspace.adopt(root)
-            return read_outcome(answer, folder, cwd, root)
+            return read_outcome(ending, folder, cwd, root)
         finally:
             ticket.server = None
-            if not run.adopt:
+            if not job.adopt:
                 remove_tree(folder)
 
-    def _request(self, job: int, run: Run, folder: Path, cwd: Path, root: Path) -> dict[str, Any]:
-        settings = self.settings
+    def _place(self, program: Program, job: Job, folder: Path, cwd: Path) -> Place:
+        settings, root = self.settings, folder / "w"
         python_path = self.workspace.python_path(root)
         environment = {
             "TMPDIR": str(folder / "t"),
             "PWD": str(cwd),
             "PYTHONPATH": os.pathsep.join([str(target.BOOT), *python_path]),
-            **(settings.device.environment(job) if settings.device else {}),
+            **({} if job.as_user else target.AIDS),
+            **(target.NO_GPUS if job.hide_gpus or program.device == "cpu" else {}),
         }
-        most_memory = int(0.9 * target.physical_memory())
-        most_disk = int(0.9 * shutil.disk_usage(folder).free)
-        return {
-            **{name: getattr(run, name) for name in READ_BY_THE_PROBE},
-            "argv": run.program.argv,
-            "folder": str(folder),
-            "root": str(root),
-            "cwd": str(cwd),
-            "project": str(self.workspace.project),
-            "users_root": str(self.workspace.users_root),
-            "caches": str(self.caches),
-            "environment": environment,
-            "python_path": python_path,
-            "writable": [str(folder), str(self.caches), *settings.allow_write],
-            "network": settings.allow_network,
-            "error": squeezed(settings.error),
-            "may_build": run.is_original,
-            "memory": most_memory if run.is_original else min(most_memory, self.memory_limit),
-            "disk": most_disk if run.is_original else min(most_disk, self.disk_limit),
-        }
+        most_memory, most_disk = (
+            int(0.9 * machine.memory()),
+            int(0.9 * shutil.disk_usage(folder).free),
+        )
+        return Place(
+            program.argv,
+            str(folder),
+            str(root),
+            str(cwd),
+            str(self.workspace.project),
+            str(self.workspace.users_root),
+            str(self.caches),
+            environment,
+            tuple(python_path),
+            (str(folder), str(self.caches), *settings.allow_write),
+            settings.allow_network,
+            settings.error,
+            most_memory if job.is_original else min(most_memory, self.memory_limit),
+            most_disk if job.is_original else min(most_disk, self.disk_limit),
+            program.device,
+            program.moves_all,
+        )
 
 
 def _make_scratch() -> Path:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import signal
 import socket
 import subprocess
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+from reducer.files import parse
+from reducer.probe.wire import dumps
+from reducer.probe.wire.job import ServerSettings
+from reducer.probe.wire.report import Ending, Greeting
 from reducer.runner.target import BOOT
 
 LAUNCH = (
-    "import sys; sys.path.insert(0, {boot!r}); from _reduce_probe import server;"
+    "import sys; sys.path.insert(0, {boot!r}); from _reduce_probe.sandbox import server;"
     "del sys.path[0]; server.main()"
 )
+Message = TypeVar("Message", Greeting, Ending)
 
 
 class ServerLost(Exception):
@@ -25,26 +29,27 @@ class ServerLost(Exception):
 
 
 class Server:
+    """One process that forks, or starts, one run at a time."""
+
     def __init__(self, connection: socket.socket, process: subprocess.Popen[bytes]) -> None:
         self.connection, self.process = connection, process
         self.reader = connection.makefile("rb")
         self.sending = threading.Lock()
-        self.greeting: dict[str, Any] | None = None
+        self.greeting: Greeting | None = None
         self.modules_sent = 0
 
-    def send(self, message: dict[str, Any]) -> None:
+    def send(self, message: bytes) -> None:
         with self.sending, contextlib.suppress(OSError):
-            self.connection.sendall(json.dumps(message).encode() + b"\n")
+            self.connection.sendall(message + b"\n")
 
-    def receive(self) -> dict[str, Any]:
+    def receive(self, kind: type[Message]) -> Message:
         try:
-            answer: dict[str, Any] = json.loads(self.reader.readline())
+            return parse(self.reader.readline(), kind)
         except (OSError, ValueError):
             raise ServerLost from None
-        return answer
 
-    def wait_until_ready(self) -> dict[str, Any]:
-        self.greeting = self.greeting or self.receive()
+    def wait_until_ready(self) -> Greeting:
+        self.greeting = self.greeting or self.receive(Greeting)
         return self.greeting
 
     def close(self) -> None:
@@ -56,15 +61,22 @@ class Server:
 
 
 def start_servers(
-    count: int, python: str, config: dict[str, Any], environment: dict[str, str], scratch: Path
+    count: int,
+    python: str,
+    preload: list[str],
+    writable: tuple[str, ...],
+    environment: dict[str, str],
+    scratch: Path,
 ) -> list[Server]:
     """One process imports the modules, then forks into `count` servers."""
     ours, theirs = zip(*(socket.socketpair() for _ in range(count)), strict=True)
-    channels = [end.fileno() for end in theirs]
-    config = {**config, "channels": channels, "controller": os.getpid(), "scratch": str(scratch)}
+    channels = tuple(end.fileno() for end in theirs)
+    config = ServerSettings(
+        tuple(preload), (str(scratch), *writable), channels, os.getpid(), str(scratch)
+    )
     with (scratch / "servers.log").open("ab") as log:
         process = subprocess.Popen(
-            [python, "-c", LAUNCH.format(boot=str(BOOT)), json.dumps(config)],
+            [python, "-c", LAUNCH.format(boot=str(BOOT)), dumps(config)],
             cwd=scratch / "caches",
             env=environment,
             stdin=subprocess.DEVNULL,

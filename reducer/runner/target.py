@@ -40,7 +40,17 @@ OFFLINE = {
 PRIVATE_CACHES = (
     "TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH",
     "PYTORCH_KERNEL_CACHE_PATH", "MPLCONFIGDIR", "NUMBA_CACHE_DIR", "IPYTHONDIR", "CCACHE_DIR",
+    "TRITON_HOME", "TRITON_DUMP_DIR", "TORCH_COMPILE_DEBUG_DIR", "MIOPEN_USER_DB_PATH",
+    "MIOPEN_CUSTOM_CACHE_DIR", "AMD_COMGR_CACHE_DIR", "CUPY_CACHE_DIR",
 )  # fmt: skip
+# Logs that would be written outside the scratch folder, and settings meant for another process.
+UNSET = (
+    "NCCL_DEBUG_FILE", "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "CUDNN_LOGDEST_DBG",
+    "CUBLAS_LOGDEST_DBG", "PYTEST_CURRENT_TEST", "PYTHONINSPECT", "PYTHONSTARTUP",
+)  # fmt: skip
+# These make a failure easier to find, and are left out of the runs that stand for the user's own.
+AIDS = {"CUDA_LAUNCH_BLOCKING": "1", "AMD_SERIALIZE_KERNEL": "3"}
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,7 @@ class Device:
 
     def environment(self, job: int) -> dict[str, str]:
         if self.kind == "cpu":
-            return {"CUDA_VISIBLE_DEVICES": ""}
+            return NO_GPUS
         if not self.indices:
             return {}
         index = self.indices[job % len(self.indices)]
@@ -101,17 +111,8 @@ class Device:
         return ",".join(f"cuda:{index}" for index in self.indices) or self.kind
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def base_environment(interpreter: Interpreter, caches: Path, network: bool) -> dict[str, str]:
     environment = {
-        "OMP_WAIT_POLICY": "PASSIVE",  # Spinning threads starve the other jobs.
         "MPLBACKEND": "Agg",
         **os.environ,
         **TRACKERS_OFF,
@@ -120,10 +121,8 @@ def base_environment(interpreter: Interpreter, caches: Path, network: bool) -> d
         "TMPDIR": str(caches),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONBREAKPOINT": "0",
-        "CUDA_LAUNCH_BLOCKING": "1",
-        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Lets imports ask for a GPU without starting CUDA.
         "PATH": os.pathsep.join([os.path.dirname(interpreter.path), os.environ.get("PATH", "")]),
     }
-    for name in ("PYTEST_CURRENT_TEST", "PYTHONINSPECT", "PYTHONSTARTUP"):
+    for name in UNSET:
         environment.pop(name, None)
     return environment

@@ -1,1 +1,1 @@
-"""Private. The only owner of the best program, the cache and the order of passes."""
+"""Private. Decide which candidates keep the bug, and descend to the smallest one."""

@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from reducer.passes.base import Pass
+from reducer.passes.source.base import Pass
 from reducer.search.descent import Descent
 
-ASKED_ON_TRUST = 120  # candidates between two cold checks of a crash, which cost as much as 40
+# A fresh interpreter costs about 40 forks, so this keeps such checks near a quarter of the time.
+CANDIDATES_PER_FRESH_CHECK = 120
 
 
 def run_all(descent: Descent, passes: list[Pass], checkpoint: Callable[[], None]) -> None:
@@ -17,8 +18,8 @@ def run_all(descent: Descent, passes: list[Pass], checkpoint: Callable[[], None]
     waiting = deque(passes)
 
     def run_several(done: list[Pass]) -> None:
-        limit = descent.judge.asked + ASKED_ON_TRUST
-        while waiting and descent.judge.asked < limit:
+        limit = descent.oracle.asked + CANDIDATES_PER_FRESH_CHECK
+        while waiting and descent.oracle.asked < limit:
             done.append(waiting.popleft())
             descent.run(done[-1])
 
@@ -33,17 +34,17 @@ def run_all(descent: Descent, passes: list[Pass], checkpoint: Callable[[], None]
 
 def holds_after(descent: Descent, work: Callable[[], object]) -> bool:
     """Do the work on the word of forks, and undo it unless a fresh interpreter crashes too."""
-    judge = descent.judge
+    oracle = descent.oracle
     best, before, rejected = descent.best, descent.current, set(descent.rejected)
-    judge.trusts_forks = True
+    oracle.trusts_forks = True
     try:
         work()
     finally:
-        judge.trusts_forks = False
-    if descent.current is before or judge.holds_as_written(descent.current):
+        oracle.trusts_forks = False
+    if descent.current is before or oracle.holds_as_written(descent.current):
         return True
     descent.back_out_to(best)
     descent.move_to(before)
     descent.rejected = rejected
-    judge.forget()
+    oracle.forget()
     return False

@@ -8,19 +8,18 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 from reducer.errors import ReduceError
-from reducer.passes import values
-from reducer.passes.base import Change, Facts, Pass, ValueKey, View
-from reducer.passes.order import Rewrite
+from reducer.passes.source import values
+from reducer.passes.source.base import Change, Facts, Pass, ValueKey, View
+from reducer.passes.source.order import Rewrite
+from reducer.probe.wire.trace import Value
 from reducer.program.program import Program
 from reducer.program.size import quick_tokens, size_of
-from reducer.search.judge import Judge, OutOfTime
-from reducer.search.progress import Progress
+from reducer.progress import Progress
+from reducer.search.oracle import Oracle, OutOfTime
 
 EVERYTHING = 1 << 30
-COMPILERS = ("jit.script", "compile")
 
 
 @dataclass
@@ -34,8 +33,10 @@ class Yield:
 
 
 class Descent:
-    def __init__(self, judge: Judge, program: Program, facts: Facts, ui: Progress) -> None:
-        self.judge, self.facts, self.ui = judge, facts, ui
+    """Moves from a program to ever smaller ones that the oracle accepts."""
+
+    def __init__(self, oracle: Oracle, program: Program, facts: Facts, ui: Progress) -> None:
+        self.oracle, self.facts, self.ui = oracle, facts, ui
         # `current` may step uphill for a while; `best` never does.
         self.current = self.best = program
         self.best_size = self.size = size_of(program)
@@ -44,12 +45,12 @@ class Descent:
         self.broken: set[str] = set()
         self.began = time.monotonic()
         self.history: list[tuple[float, int, int]] = []  # seconds, executions, tokens
-        self._values: tuple[str, dict[ValueKey, Any]] = ("", {})
+        self._values: tuple[str, dict[ValueKey, Value]] = ("", {})
         self._record()
 
     def move_to(self, program: Program) -> None:
         self.current, self.size = program, size_of(program)
-        self.judge.expect_the_time_of(program)
+        self.oracle.start_from(program)
         if self.size < self.best_size:
             self.best, self.best_size = program, self.size
             self._record()
@@ -57,7 +58,7 @@ class Descent:
     def back_out_to(self, program: Program) -> None:
         self.best_size = self.size = size_of(program)
         self.current = self.best = program
-        self.judge.expect_the_time_of(program)
+        self.oracle.start_from(program)
         self._record()
 
     def _record(self) -> None:
@@ -68,8 +69,10 @@ class Descent:
     def take_first(self, candidates: Iterable[Program | None]) -> int | None:
         """Move to the first candidate that keeps the failure, and return its place."""
         base = self.current
-        viable = (it if it and self.judge.is_worth_running(it, base) else None for it in candidates)
-        found = self.judge.first(viable)
+        viable = (
+            it if it and self.oracle.is_worth_running(it, base) else None for it in candidates
+        )
+        found = self.oracle.first(viable)
         if found is None:
             return None
         self.move_to(found[1])
@@ -79,7 +82,7 @@ class Descent:
     def guarded(self, name: str) -> Iterator[None]:
         """A pass that raises is dropped, and the reduction goes on."""
         self.ui.trying(name)
-        weight, asked = self.size.weight, self.judge.asked
+        weight, asked = self.size.weight, self.oracle.asked
         try:
             yield
         except (OutOfTime, ReduceError):
@@ -88,7 +91,7 @@ class Descent:
             self.broken.add(name)
             self.ui.notice(f"dropped the pass '{name}', which raised {error!r:.200}")
         self.yields[name].removed += max(0, weight - self.size.weight)
-        self.yields[name].asked += self.judge.asked - asked
+        self.yields[name].asked += self.oracle.asked - asked
 
     def rewrite(self, rewrite: Rewrite, may_grow: bool = False) -> None:
         name = rewrite.__name__.replace("_", " ")
@@ -128,7 +131,7 @@ class Descent:
         fresh = (pair for pair in keyed if pair[0] not in self.rejected)
         seen = {view.program.key}
         for batch in _batches(fresh, width):
-            self.judge.check_time()
+            self.oracle.check_time()
             offered.append(batch)
             candidate = view.apply([edit for _, change in batch for edit in change])
             size = size_of(candidate)
@@ -137,17 +140,19 @@ class Descent:
             yield candidate if is_smaller and candidate.key not in seen else None
             seen.add(candidate.key)
 
-    def _observe_values(self) -> dict[ValueKey, Any]:
+    def _observe_values(self) -> dict[ValueKey, Value]:
         program = self.current
         if self._values[0] != program.key:
             views = [View(program, path, self.facts) for path in program.sources]
             watched, keys = values.instrumented(views)
-            run = self.judge.run_of(watched)
-            eager = any(word in program.code for word in COMPILERS)
-            limit = run.timeout or 1
-            run = replace(run, level="bare", values=True, eager=eager, stop_after=limit / 2)
-            noted = self.judge.outcome_of(run).noted("value") if keys else []
-            self._values = (program.key, {keys[number]: value for number, value in noted})
+            job, compiles = self.oracle.job(), self.oracle.current.behaviour.compiles
+            watch = ("values", *["eager"] * compiles)
+            job = replace(job, level="bare", watch=watch, stop_after=(job.timeout or 1) / 2)
+            noted = self.oracle.outcome_of(watched, job, "values").noted("value") if keys else []
+            self._values = (
+                program.key,
+                {keys[it.number]: it.value or Value("unknown") for it in noted},
+            )
         return self._values[1]
 
 

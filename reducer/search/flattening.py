@@ -1,69 +1,83 @@
-"""Record the current program, and look for a flat one that keeps its failure."""
+"""Look for a flat program that keeps the bug, by cutting a trace."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import linecache
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-from reducer.passes.flatten import plans
-from reducer.passes.flatten.callbacks import flatten
-from reducer.passes.flatten.plans import Plan
-from reducer.passes.flatten.sources import Sources
-from reducer.passes.flatten.trace import Trace
+from reducer.causes import diagnose
+from reducer.emit.flat import flatten
+from reducer.emit.plan import Plan
+from reducer.emit.sources import Sources
+from reducer.passes.trace import plans
+from reducer.probe.wire.trace import Frame
 from reducer.program.program import Program
 from reducer.program.size import size_of
 from reducer.search.descent import Descent
+from reducer.symptoms.base import Finding
 
 NAME = "flatten"
 CRASH_RECORDINGS = 3  # a crash may come earlier in the run that is meant to stop just before it
 FILE = "flat.py"
+PLANS_ON_THE_CPU = 40
 
 
-def record(descent: Descent, progress: int = 0) -> dict[str, Any] | None:
-    judge = descent.judge
-    if judge.observation.level != "calls":
+def library_line(finding: Finding, frame: Frame) -> str:
+    return linecache.getline(finding.report.libraries.get(frame.path, ""), frame.line)
+
+
+def record(descent: Descent, progress: int = 0) -> Finding | None:
+    """Run the current program again, for its trace."""
+    oracle, program = descent.oracle, descent.current
+    if oracle.observation.level != "calls":
         return None
-    run = replace(judge.run_of(descent.current), level="calls", trace=True)
-    if judge.observation.failure.is_exception:
-        outcome = judge.outcome_of(run)
-        matches = judge.signature.matches(outcome.failure, descent.current)
-        return outcome.report.get("trace") if matches else None
+    job, wanted = replace(oracle.job(), level="calls", contents=True), oracle.signature.wanted
+    if oracle.symptom.leaves_report:
+        outcome = oracle.outcome_of(program, job, "record")
+        return wanted.find(outcome) if oracle.has_bug(outcome, program) else None
     for _ in range(CRASH_RECORDINGS):
-        outcome = judge.outcome_of(replace(run, dump_stack=True, stop_at=progress or None))
-        if "trace" in outcome.report or not judge.signature.has_message_of(outcome.failure):
-            return outcome.report.get("trace")
+        outcome = oracle.outcome_of(
+            program, replace(job, dump_stack=True, stop_at=progress or None), "record"
+        )
+        if outcome.main.trace is not None:
+            return replace(oracle.signature.finding, report=outcome.main)
+        if not oracle.has_message(outcome):
+            return None
         progress = outcome.progress
     return None
 
 
-def try_flat(descent: Descent, recorded: dict[str, Any] | None, keep: Iterable[str]) -> bool:
-    """Move to a flat program, whatever its size. False if none keeps the failure."""
+def try_flat(descent: Descent, recorded: Finding | None, keep: Iterable[str]) -> bool:
+    """Move to a flat program, whatever its size. False if none keeps the bug."""
     base = descent.current
-    if recorded is not None and NAME not in descent.broken:
+    if recorded is not None and recorded.trace.marks and NAME not in descent.broken:
         with descent.guarded(NAME):
-            _Flattening(descent, Trace(recorded), keep).search()
+            _Flattening(descent, recorded, keep).search()
     return descent.current is not base
 
 
 class _Flattening:
-    def __init__(self, descent: Descent, trace: Trace, keep: Iterable[str]) -> None:
-        self.descent, self.trace, self.base = descent, trace, descent.current
-        judge = descent.judge
-        libraries = judge.observation.failure.libraries
-        self.sources = Sources(self.base, descent.facts, judge.signature.sites, libraries)
+    def __init__(self, descent: Descent, finding: Finding, keep: Iterable[str]) -> None:
+        self.descent, self.finding, self.base = descent, finding, descent.current
+        self.diagnosis, oracle = diagnose(finding, self.base), descent.oracle
+        lines: Callable[[Frame], str] = partial(library_line, finding)
+        self.sources = Sources(self.base, oracle.signature.sites, lines, oracle.late_modules)
         folders = [module.replace(".", "/") for module in keep]
         self.kept_paths = tuple(folder + end for folder in folders for end in ("/", ".py"))
 
     def program(self, plan: Plan) -> Program | None:
-        stacks = (self.trace.events[serial].stack for serial in plan.kept)
-        if self.kept_paths and any(it.path.startswith(self.kept_paths) for s in stacks for it in s):
+        frames = (frame for call in plan.kept for frame in call.stack)
+        if self.kept_paths and any(it.path.startswith(self.kept_paths) for it in frames):
             return None
-        flat = self.base.with_only({FILE: flatten(self.trace, plan, self.sources)}, (FILE,))
-        return replace(flat, data=())
+        text = flatten(self.finding, self.diagnosis, plan, self.sources)
+        return replace(
+            self.base.with_only({FILE: text}, (FILE,)), data=(), device=None, moves_all=False
+        )
 
     def take_first(
-        self, offered: Iterator[Plan], must_shrink: bool
+        self, offered: Iterable[Plan], must_shrink: bool
     ) -> tuple[Plan | None, list[Plan]]:
         """The plan that was taken, and those that failed before it."""
         tried: list[Plan] = []
@@ -71,26 +85,39 @@ class _Flattening:
 
         def programs() -> Iterator[Program | None]:
             for plan in offered:
-                self.descent.judge.check_time()
+                self.descent.oracle.check_time()
                 tried.append(plan)
                 program = self.program(plan)
-                if (
-                    program is None
-                    or program.key in seen
-                    or (must_shrink and size_of(program) >= size)
-                ):
-                    yield None
-                else:
-                    seen.add(program.key)
-                    yield program
+                is_new = program is not None and program.key not in seen
+                yield (
+                    program
+                    if program and is_new and (not must_shrink or size_of(program) < size)
+                    else None
+                )
+                seen.update([program.key] if program else [])
 
         place = self.descent.take_first(programs())
         return (None if place is None else tried[place]), tried[:place]
 
+    def start(self) -> Plan | None:
+        """On the CPU first: every run on a GPU has to start its driver."""
+        oracle, starts = self.descent.oracle, list(plans.starts(self.finding.trace, self.diagnosis))
+        if getattr(oracle.symptom, "in_float64", False):
+            starts = [replace(it, in_float64=True) for it in starts]
+        if oracle.current.behaviour.devices:
+            on_gpu = oracle.current
+            oracle.current = on_gpu._replace(
+                behaviour=replace(on_gpu.behaviour, devices=(), device_memory=0)
+            )
+            moved = (replace(it, on_cpu=True) for it in starts[:PLANS_ON_THE_CPU])
+            if plan := self.take_first(moved, must_shrink=False)[0]:
+                return plan
+            oracle.current = on_gpu
+        return self.take_first(starts, must_shrink=False)[0]
+
     def search(self) -> None:
-        plan, _ = self.take_first(plans.starts(self.trace), must_shrink=False)
-        needed: set[frozenset[int]] = set()
+        plan, needed = self.start(), set[plans.Calls]()
         while plan is not None:
             kept = plan.kept
-            plan, failed = self.take_first(plans.narrowings(self.trace, plan, needed), True)
-            needed.update(kept - it.kept for it in failed if it.kept != kept)
+            plan, failed = self.take_first(plans.narrowings(self.finding.trace, plan, needed), True)
+            needed.update(kept - it.kept for it in failed if it.kept != kept and it.bridges)

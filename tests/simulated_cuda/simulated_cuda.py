@@ -70,15 +70,16 @@ def index_select(tensor, dim, index):
     return result
 
 
-cuda._lazy_init = cuda.set_device = make_context
+# Each is a function of its own, since dynamo keeps a table of them.
+cuda._lazy_init, cuda.set_device = make_context, lambda device: make_context()
 cuda.start_driver, cuda.is_available, cuda.synchronize = start_driver, is_available, synchronize
 cuda.device_count = lambda: int(is_visible())
 cuda.current_device = lambda: make_context() or 0
 cuda.is_bf16_supported = lambda *args, **kwargs: True
 cuda.is_current_stream_capturing = lambda: False
-cuda.manual_seed_all = cuda.manual_seed = lambda seed: None
+cuda.manual_seed_all, cuda.manual_seed = lambda seed: None, lambda seed: None
 cuda.get_rng_state = lambda *device: torch.get_rng_state()
 cuda.set_rng_state = lambda state, *device: None
-cuda._exchange_device = cuda._maybe_exchange_device = lambda index: 0
+cuda._exchange_device, cuda._maybe_exchange_device = lambda index: 0, lambda index: 0
 kernels = torch.library.Library("aten", "IMPL")
 kernels.impl("index_select", index_select, "CUDA")

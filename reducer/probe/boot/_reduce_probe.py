@@ -3,3 +3,4 @@
 import os
 
 __path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
+PACKAGE = __name__

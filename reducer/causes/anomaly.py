@@ -1,0 +1,27 @@
+"""Anomaly mode stops a backward pass at a NaN."""
+
+from __future__ import annotations
+
+from reducer.causes.base import Cause, Diagnosis, Evidence
+from reducer.causes.values import advice_for, harmful
+
+
+def diagnose(seen: Evidence) -> Diagnosis:
+    forward = seen.forward
+    use, held = harmful(forward) if forward else (None, "")
+    given = f", from an input that holds {held}" if held else ""
+    steps = (
+        seen.made("input", use, f"what comes from here holds {held}", "context"),
+        *seen.blame(
+            "forward", forward, f"the derivative of {seen.said(forward)} comes out as NaN{given}"
+        ),
+        seen.raised(f"anomaly mode stops this backward pass at {seen.node}"),
+    )
+    if forward is None:
+        steps = (seen.in_forward("forward", "the derivative of this line comes out as NaN"), *steps)
+    return Diagnosis(
+        "nan", "A derivative is NaN.", steps, advice_for(forward), traits=(held,) * bool(held)
+    )
+
+
+CAUSES = [Cause("returned nan values", diagnose)]

@@ -1,0 +1,75 @@
+"""A call cuts a trainable parameter off from the loss."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from reducer.causes import edits
+from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Remedy
+from reducer.causes.no_graph import cutting
+from reducer.probe.wire.trace import Call
+
+ADVICE = {
+    "checkpoint": "Pass `use_reentrant=False`: a reentrant checkpoint passes no gradients unless one of its inputs needs one.",
+    "tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
+    "as_tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
+    "Parameter": "Use the tensor itself; wrapping it in a new `Parameter` starts a new graph.",
+}
+GENERAL = (
+    "Remove the cut, or set `requires_grad=False` on the parameter if it is not meant to learn."
+)
+STEPWISE = "Its derivative is zero. Use a straight-through estimator, such as `x + (x.round() - x).detach()`."
+EFFECT = "That parameter now gets a gradient, so later steps differ."
+
+
+def remedies(cut: Call) -> list[Remedy]:
+    if cut.name == "checkpoint":
+        propose = edits.with_keywords("checkpoint", use_reentrant="False")
+        return [Remedy("use the non-reentrant checkpoint", cut.stack, propose, on_purpose=EFFECT)]
+    return [Remedy(f"remove `{cut.name}`", cut.stack, edits.without_cut, on_purpose=EFFECT)] * (
+        cut.name in ("data", "detach")
+    )
+
+
+def diagnose(seen: Evidence) -> Diagnosis | None:
+    cut, taken, parameter = seen.trace.marked("cut"), seen.trace.marked("taken"), seen.subject()
+    if cut is None:
+        return None
+    name, is_zero = (
+        seen.named(parameter, "this parameter"),
+        seen.finding.detail("gradient") == "zeros",
+    )
+    blamed = list(cutting(seen, cut))
+    if cut.name == "checkpoint":
+        blamed[-1] = replace(
+            blamed[-1],
+            text="no input of this reentrant checkpoint needs a gradient, so nothing inside it gets one",
+        )
+    steps = (
+        seen.made(
+            "parameter",
+            parameter,
+            f"{name} is trainable, and its value reaches the loss",
+            "context",
+        ),
+        *blamed,
+        replace(
+            seen.raised(
+                f"backward gives {name} {'only zeros' if is_zero else 'no gradient'}", "harmed"
+            ),
+            weight="context",
+        ),
+    )
+    return Diagnosis(
+        "cut_off",
+        "A parameter affects the loss, but never learns.",
+        steps,
+        STEPWISE if is_zero and cut.carries_graph else ADVICE.get(cut.name, GENERAL),
+        remedies=tuple(remedies(cut)),
+        also=tuple(filter(None, [taken])),
+        subject=parameter,
+        control=Control(cut, "connected"),
+    )
+
+
+CAUSES = [Cause("", diagnose, symptom="no-grad")]

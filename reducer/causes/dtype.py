@@ -1,0 +1,90 @@
+"""Tensors of different dtypes meet."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from reducer.causes import custom_function, edits
+from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, dtype
+from reducer.probe.wire.trace import Use
+
+PATTERN = r"Found dtype|same dtype|expected (?:scalar type|dtype)|Input type \([\w:. ]+\) and|[Ee]xpected .*scalar type"
+CASTS = {"float32": ".float()", "float64": ".double()"}
+
+
+def _source(seen: Evidence, odd: Use) -> Use:
+    """Back to the first tensor of its dtype."""
+    while maker := seen.trace.maker(odd):
+        same = [use for use in maker.uses if use.tensor.dtype == odd.tensor.dtype]
+        if not same:
+            break
+        odd = same[0]
+    return odd
+
+
+def diagnose(seen: Evidence) -> Diagnosis | None:
+    if seen.forward and seen.forward.kind == "function" and seen.forward.mode.autocast:
+        return custom_function.under_autocast(seen, seen.forward)
+    meeting = seen.forward or seen.failing
+    uses = meeting.uses if meeting else ()
+    kinds = list(dict.fromkeys(map(dtype, uses)))
+    if meeting and len(kinds) < 2:
+        return None
+    mix = " and ".join(kinds) or "two dtypes"
+    # What the model's own weights have is taken to be meant.
+    meant = next(
+        (
+            dtype(it)
+            for it in sorted(uses, key=lambda it: not it.tensor.leaf)
+            if it.tensor.requires_grad
+        ),
+        "float32",
+    )
+    odd = next((use for use in uses if dtype(use) != meant), None)
+    source = odd and _source(seen, odd)
+    maker = seen.trace.maker(source) if source else None
+    typed = replace(
+        seen.made("typed", source, f"{odd and dtype(odd)} comes in here", "context"),
+        is_culprit=True,
+    )
+    advice, traits = f"Convert it to {meant} where it comes in.", tuple[str, ...]()
+    if maker and custom_function.is_lowered(maker) and odd:
+        typed = replace(
+            seen.at("typed", maker, f"autocast makes this {dtype(odd)}", "cause"), is_culprit=True
+        )
+        advice, traits = (
+            "Keep the later call inside the `autocast` block, or call `.float()` on leaving it.",
+            ("autocast",),
+        )
+    steps = (
+        seen.switched(maker if traits else None, "autocast is turned on here"),
+        typed,
+        seen.in_forward("mixed", f"{seen.said(seen.forward)} accepts {mix} together"),
+        seen.raised(
+            f"{seen.node} does not"
+            if seen.finding.node
+            else f"{seen.said(seen.failing)} gets {mix}"
+        ),
+    )
+    remedies = []
+    if meeting and odd and meant in CASTS and not odd.tensor.is_discrete:
+        effect = f"A {dtype(odd)} tensor is now converted to {meant}."
+        remedies = [
+            Remedy(
+                f"convert to {meant}",
+                meeting.stack,
+                edits.on_operands(CASTS[meant]),
+                on_purpose=effect,
+            )
+        ]
+    return Diagnosis(
+        "dtype",
+        "Tensors of different dtypes meet.",
+        steps,
+        advice,
+        traits=traits,
+        remedies=tuple(remedies),
+    )
+
+
+CAUSES = [Cause(PATTERN, diagnose)]

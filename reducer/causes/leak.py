@@ -1,0 +1,93 @@
+"""What keeps each step's graph alive: a running value, or a collection."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from reducer.causes import edits
+from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Loop, Remedy, Step
+from reducer.probe.wire.trace import Call, Frame, Stack
+
+SUMMARY = "Each step's graph stays alive, so memory grows."
+
+
+def _storing_line(seen: Evidence, holder: str) -> Stack:
+    pattern = re.compile(re.escape(holder) + r"(?:\.(?:append|extend|add)\(|\[.*\] *=[^=]| *\+=)")
+    lines = (
+        (path, at, line)
+        for path, text in seen.program.sources.items()
+        for at, line in enumerate(text.lines(), 1)
+    )
+    found = [
+        Frame(path, at, "", True)
+        for path, at, line in lines
+        if holder and pattern.search(line.string)
+    ]
+    return tuple(found) if len(found) == 1 else ()
+
+
+def _collection(seen: Evidence, last: Call) -> Diagnosis:
+    holder = seen.finding.detail("holder")
+    stored = Step(
+        "kept",
+        _storing_line(seen, holder),
+        f"`{holder}` keeps it, and its graph with it",
+        "cause",
+        is_culprit=True,
+    )
+    made = seen.at(
+        "made", last, f"{seen.said(last)} returns a tensor that the program keeps; {seen.message}"
+    )
+    return Diagnosis(
+        "leak",
+        SUMMARY,
+        (made, stored),
+        "Keep `tensor.detach()` or `tensor.item()` instead.",
+        remedies=(Remedy("keep a detached tensor", stored.stack, edits.on_operands(".detach()")),),
+        core=(last,),
+        loop=Loop(frozenset([last]), {}),
+        control=Control(last, "without history"),
+    )
+
+
+def diagnose(seen: Evidence) -> Diagnosis | None:
+    last = seen.failing
+    if last is None:
+        return None
+    if seen.finding.detail("form") != "chain":
+        return _collection(seen, last)
+    # Of the tensors that this step takes from the one before, the one that it makes anew.
+    crossings = [
+        (call, use, source)
+        for call in (last, *seen.graph_of(last.uses))
+        for use in call.uses
+        for source in seen.trace.sources([use])
+        if call.step == last.step and source.step < call.step and source.carries_graph
+    ]
+    if not crossings:
+        return Diagnosis(
+            "leak", SUMMARY, (seen.at("kept", last, seen.message),), missing="what joins the steps"
+        )
+    taker, old, source = next(
+        (it for it in crossings if seen.is_same_line(it[2], last)), crossings[0]
+    )
+    renewed = next(
+        (it for it in (last, *seen.graph_of(last.uses)) if seen.is_same_line(it, source)), last
+    )
+    new = (*renewed.outputs, *renewed.writes)[0]
+    name = seen.assigned(new, renewed)
+    text = f"{name} is computed from its old value and from this step's graph; {seen.message}"
+    return Diagnosis(
+        "leak",
+        SUMMARY,
+        (replace(seen.at("kept", renewed, text, use=new), is_culprit=True),),
+        f"Update {name} under `torch.no_grad()`, or from detached tensors.",
+        remedies=(Remedy("detach the running value", renewed.stack, edits.detached_update),),
+        core=(renewed,),
+        loop=Loop(frozenset((taker, renewed)), {new.value: old.value}),
+        control=Control(renewed, "without history"),
+    )
+
+
+CAUSES = [Cause("", diagnose, symptom="leak")]

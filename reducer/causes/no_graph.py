@@ -1,0 +1,138 @@
+"""A gradient is asked of a value, or for an input, that the graph does not connect."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from reducer.causes import edits
+from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, Step
+from reducer.probe.wire.trace import Call, Use
+
+CUT_ADVICE = (
+    "Keep the loss a differentiable function of the parameters: no `detach`, `.data`, `no_grad`, "
+    "`argmax`, NumPy or new tensor on the way."
+)
+
+
+def takes_only_form(call: Call) -> bool:
+    """Whether a call reads no values from its operands."""
+    return not call.uses or call.name.startswith("new_") or call.name.endswith("_like")
+
+
+def is_cut(call: Call) -> bool:
+    results = (*call.outputs, *call.writes)
+    if call.name in ("Parameter", "requires_grad", "requires_grad_") or takes_only_form(call):
+        return False
+    is_connected = any(it.tensor.requires_grad and not it.tensor.leaf for it in results)
+    return (
+        any(it.tensor.requires_grad for it in call.uses)
+        and not is_connected
+        and call.kind != "step"
+    )
+
+
+def cutting(seen: Evidence, cut: Call) -> Iterator[Step]:
+    how = "does not pass gradients" if cut.mode.grad else "runs with autograd off"
+    if cut.is_backward:
+        how = "returns a gradient with no history, as it lacks `create_graph=True`"
+    if not cut.mode.grad:
+        yield seen.switched(cut, "autograd is turned off here")
+    yield from seen.blame("cut", cut, f"{seen.said(cut)} {how}, so the graph ends here")
+
+
+def trait_of(cut: Call) -> str:
+    return cut.name if cut.mode.grad else "autograd off"
+
+
+def no_grad_fn(seen: Evidence) -> Diagnosis:
+    summary = "The value to differentiate is not connected to anything that needs a gradient."
+    needed = seen.raised("backward is asked to start from that value")
+    base = Diagnosis("no_grad_fn", summary, (needed,), CUT_ADVICE)
+    roots = (
+        [use for use in seen.failing.uses if not use.tensor.requires_grad] if seen.failing else []
+    )
+    history = seen.trace.ancestry(roots[:1], lambda use: not use.tensor.requires_grad)
+    cuts = [it for it in history if is_cut(it)]
+    # Targets and masks are cut on purpose; a cut of floating values is the likelier mistake.
+    cuts.sort(key=lambda it: all(use.tensor.dtype == "torch.bool" for use in it.outputs))
+    if cuts:
+        return replace(base, steps=(*cutting(seen, cuts[0]), needed), traits=(trait_of(cuts[0]),))
+    switches = (
+        it for it in history if it.name in ("requires_grad", "requires_grad_") and it.writes
+    )
+    if frozen := next((it for it in switches if it.uses[0].tensor.requires_grad), None):
+        text = f"{seen.named(frozen.uses[0], 'a parameter')} is frozen here, and so are the others"
+        advice = "Leave at least one parameter that the loss depends on with `requires_grad=True`."
+        return replace(
+            base, steps=(*seen.blame("frozen", frozen, text, frozen.uses[0]), needed), advice=advice
+        )
+    constant = next(filter(takes_only_form, history), None)
+    text = f"the value starts from {seen.said(constant)}, which has no history, and nothing that needs a gradient is mixed in"
+    advice = "Build the loss from tensors that need a gradient, and skip backward where no term is added."
+    steps = (replace(seen.at("cut", constant, text), is_culprit=True), needed)
+    return replace(
+        base, steps=steps, advice=advice, missing="" if constant else "where the value began"
+    )
+
+
+def _unused(seen: Evidence, failing: Call) -> Use | None:
+    asked = failing.tensors(1, "inputs")
+    index = re.search(r"at index (\d+)", seen.message)
+    if index and int(index[1]) < len(asked):
+        return asked[int(index[1])]
+    used = {use.value for call in seen.graph_of(seen.roots(failing)) for use in call.uses}
+    return next((use for use in asked if use.value not in used), None)
+
+
+def unused_input(seen: Evidence) -> Diagnosis:
+    summary = "A gradient is asked for a tensor that the output does not depend on."
+    needed, failing = seen.raised("its gradient is asked for here"), seen.failing
+    unused = _unused(seen, failing) if failing else None
+    name = seen.named(unused)
+    if unused and failing:
+        for call in seen.trace.ancestry(seen.roots(failing)):
+            sources = [call, *seen.graph_of(call.uses)] if is_cut(call) else []
+            if any(use.value == unused.value for it in sources for use in it.uses):
+                made = seen.made(
+                    "unused", unused, f"{name} reaches the output only by way of the cut"
+                )
+                steps = (made, *cutting(seen, call), needed)
+                summary = "A gradient is asked for a tensor that is cut off from the output."
+                return Diagnosis(
+                    "unused_input",
+                    summary,
+                    steps,
+                    CUT_ADVICE,
+                    traits=(trait_of(call),),
+                    subject=unused,
+                )
+    made = replace(
+        seen.made("unused", unused, f"{name} takes no part in computing the output"),
+        is_culprit=True,
+    )
+    advice = "Leave it out of the inputs, or pass `allow_unused=True` and handle the `None` that comes back."
+    propose = edits.with_keywords("grad", allow_unused="True", materialize_grads="True")
+    effect = "An input that the output does not depend on now gets a gradient of zero."
+    # For a tensor that was merely indexed or reshaped too late, zeros would hide the mistake.
+    remedies = (Remedy("allow unused inputs", needed.stack, propose, on_purpose=effect),)
+    is_parameter = (
+        unused is not None
+        and unused.tensor.leaf
+        and len(failing.tensors(1, "inputs") if failing else []) > 1
+    )
+    return Diagnosis(
+        "unused_input",
+        summary,
+        (made, needed),
+        advice,
+        remedies=remedies * is_parameter,
+        subject=unused,
+    )
+
+
+CAUSES = [
+    Cause("not have been used in the graph", unused_input),
+    Cause("does not require grad and does not|Tensors does not require grad", no_grad_fn),
+]

@@ -1,0 +1,180 @@
+"""Any other error in a torch call: say where each operand, and its form, came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from reducer.causes.base import Cause, Diagnosis, Evidence, Step, dtype, shape
+from reducer.probe.wire.trace import Call, Tensor, Use
+
+MOST_OPERANDS = 3
+SHAPES = (
+    r"shapes? (?:cannot|\S+ is invalid|mismatch|of the mask)|[Ss]izes? (?:of tensor|mismatch)|must match"
+    r"|channels|Expected (?:input |target )?(?:batch_)?size|[Dd]imension|should be the same|broadcast"
+    r"|inconsistent tensor size|normalized_shape|should contain \d+ elements|equal size"
+)
+INDICES = r"index out of range|out of bounds|device-side assert"
+DEVICES = r"same device|expected device|at least two devices|Input type \(torch\.[\w.]+Tensor\)|but got \w+ is on"
+
+
+def _size(tensor: Tensor) -> object:
+    """What a reshape leaves alone."""
+    return tensor.size
+
+
+def _decider(seen: Evidence, use: Use, form: Callable[[Tensor], object]) -> Use:
+    """Back to the first tensor that had this form."""
+    while maker := seen.trace.maker(use):
+        same = [it for it in maker.uses if form(it.tensor) == form(use.tensor)]
+        if not same or (maker.kind == "layer" and same[0].tensor.leaf):
+            break
+        use = same[0]
+    return use
+
+
+def _operands(
+    seen: Evidence, call: Call | None, form: Callable[[Tensor], object]
+) -> Iterator[Step]:
+    uses = list({use.value: use for use in call.uses}.values()) if call else []
+    told = set()
+    for use in uses[:MOST_OPERANDS]:
+        first = _decider(seen, use, form)
+        maker, site = seen.trace.maker(first), seen.trace.sites[first.site].stack[:1]
+        if site in told and use.tensor.leaf:
+            continue  # A bias says nothing that its weight has not.
+        told.add(site)
+        where = "" if use.tensor.device == "cpu" and form is _size else f", on {use.tensor.device}"
+        what = f"{seen.named(use, 'an operand')} (shape {shape(use)}, {dtype(use)}{where})"
+        layer = seen.layer(maker)
+        if layer is not None and layer.built[:1] != site:
+            yield Step(
+                "built",
+                layer.built,
+                f"{seen.said(maker)} is built here",
+                "context",
+                module=layer.name or None,
+            )
+        source = f"{seen.said(maker)} here" if maker and maker.uses else "here"
+        text = f"{what} comes from {source}" + (
+            f", as {shape(first)}" if first.tensor.shape != use.tensor.shape else ""
+        )
+        yield replace(seen.made("operand", first, text, "context"), tensor=seen.name(use))
+
+
+def _with_operands(
+    kind: str, summary: str, advice: str, form: Callable[[Tensor], object]
+) -> Callable[[Evidence], Diagnosis | None]:
+    def diagnose(seen: Evidence) -> Diagnosis | None:
+        call = seen.forward or seen.failing
+        if call is None or call.is_backward:
+            return None
+        steps = (
+            *_operands(seen, call, form),
+            seen.in_forward("forward", f"this makes {seen.node}"),
+            seen.raised(f"{seen.said(seen.failing)} refuses them", "raised"),
+        )
+        return Diagnosis(
+            kind, summary, steps, advice, "unknown" if kind == "unknown" else "program"
+        )
+
+    return diagnose
+
+
+def index(seen: Evidence) -> Diagnosis | None:
+    uses = seen.failing.uses if seen.failing else ()
+    sizes = {size for use in uses if not use.tensor.is_discrete for size in use.tensor.shape}
+    for use in uses:
+        if (
+            use.tensor.is_discrete
+            and use.tensor.highest is not None
+            and use.tensor.lowest is not None
+        ):
+            highest, lowest = int(use.tensor.highest), int(use.tensor.lowest)
+            table = next((it for it in uses if it is not use and it.tensor.shape), None)
+            rows = table.tensor.shape[0] if table and table.tensor.shape[0] <= highest else 0
+            bound = rows or max((it for it in sizes if it <= highest), default=0)
+            value = highest if bound else lowest
+            if bound or lowest < 0:
+                limit = (
+                    f", and {seen.named(table, 'the tensor')} has a dimension of {bound}"
+                    * bool(bound)
+                )
+                steps = (
+                    replace(
+                        seen.made(
+                            "index",
+                            _decider(seen, use, lambda it: it.dtype),
+                            f"the indices come from here; one is {value}",
+                            "context",
+                        ),
+                        is_culprit=True,
+                    ),
+                    seen.made(
+                        "table",
+                        table,
+                        f"{seen.named(table)} gets the shape {table and shape(table)} here",
+                        "context",
+                    ),
+                    seen.raised(f"{seen.said(seen.failing)} is given {value}{limit}", "raised"),
+                )
+                advice = "Make the table large enough for the highest index, or correct how the indices are computed."
+                return Diagnosis(
+                    "index",
+                    "An index is out of range.",
+                    steps,
+                    advice,
+                    traits=(f"{value} of {bound}",),
+                )
+    return None
+
+
+def anything(seen: Evidence) -> Diagnosis:
+    text = "the failure shows here"
+    if seen.finding.alarm is not None:
+        text = seen.message
+    elif seen.finding.symptom != "raises":
+        text = "the program was here at the time; for a crash that is only a hint"
+    steps = (seen.in_forward("forward", f"this makes {seen.node}"), seen.raised(text, "raised"))
+    return Diagnosis(
+        "unknown",
+        "These lines are left when all that the failure can do without is gone.",
+        steps,
+        party="unknown",
+    )
+
+
+CAUSES = [
+    Cause(INDICES, index, rank=2),
+    Cause(
+        DEVICES,
+        _with_operands(
+            "device",
+            "Tensors on different devices meet.",
+            "Move the tensor where it is made; in a module, register it as a buffer so that `.to()` moves it.",
+            lambda it: it.device,
+        ),
+        rank=2,
+    ),
+    Cause(
+        SHAPES,
+        _with_operands(
+            "shape",
+            "The shapes of a call's operands do not fit.",
+            "Change the line that decides the wrong size, or the layer that expects another.",
+            _size,
+        ),
+        rank=3,
+    ),
+    Cause(
+        "",
+        _with_operands(
+            "unknown",
+            "A torch call refuses its operands.",
+            "",
+            lambda it: (it.dtype, it.layout, it.shape),
+        ),
+        rank=4,
+    ),
+    Cause("", anything, rank=9, symptom=""),
+]

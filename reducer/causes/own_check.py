@@ -1,0 +1,63 @@
+"""The program's own check fails. A control run has shown which call is the reason, if any."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from reducer.causes import wrong_gradient
+from reducer.causes.base import Cause, Control, Diagnosis, Evidence
+from reducer.causes.no_graph import cutting, is_cut
+from reducer.probe.wire.trace import Call, Trace
+
+WAYS = {
+    "function": "differenced",
+    "cut": "connected",
+    "write": "skipped",
+    "checkpoint": "called directly",
+}
+LAST_PASSES = 6
+
+
+def suspects(trace: Trace) -> Iterator[tuple[Call, str]]:
+    """The calls that can make a gradient differ from what the program expects, latest first."""
+    passes = [it for it in trace.calls if it.is_backward][-LAST_PASSES:]
+    history = trace.ancestry(use for it in reversed(passes) for use in it.uses)
+    for call in history:
+        if call.kind in ("function", "region") and call.name != "BackwardHookFunction":
+            yield call, "function" if call.kind == "function" else "checkpoint"
+        elif call.name in ("detach", "data") and is_cut(call):
+            yield call, "cut"
+        elif call.writes and call.kind == "call" and not call.carries_graph and call.mode.grad:
+            yield call, "write"
+
+
+def diagnose(seen: Evidence) -> Diagnosis | None:
+    if not seen.finding.own_check:
+        return None
+    culprit, form = seen.trace.marked("culprit"), seen.finding.detail("form")
+    failed = seen.raised("the program's own check fails here", "check")
+    if culprit is None:
+        summary = (
+            "The program's own check fails. No cause was found, so the result shows only that."
+        )
+        return Diagnosis("unknown", summary, (failed,), party="unknown")
+    summary = "The program's own check fails, and passes once one call is put right."
+    control = Control(culprit, WAYS[form])
+    if form == "cut":
+        advice = "Remove that cut, if the gradient is meant to pass."
+        return Diagnosis(
+            "own_check", summary, (*cutting(seen, culprit), failed), advice, control=control
+        )
+    found = wrong_gradient.of_culprit(seen, culprit, form)
+    return replace(
+        found,
+        kind="own_check",
+        summary=summary,
+        steps=(*found.steps, failed),
+        remedies=(),
+        control=control,
+    )
+
+
+CAUSES = [Cause("", diagnose, rank=-1)]

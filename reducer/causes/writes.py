@@ -1,0 +1,99 @@
+"""Autograd refuses a write at once: to a leaf, or to a view that it cannot follow."""
+
+from __future__ import annotations
+
+from reducer.causes import edits
+from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, Step
+from reducer.probe.wire.trace import Use
+
+MODULE_HOOK = "BackwardHookFunction"
+REFERENCE = "force_write"
+
+
+def _out_of_place(seen: Evidence) -> list[Remedy]:
+    layer, stack = seen.layer(seen.failing), seen.finding.stack
+    remedies = (
+        [Remedy("turn `inplace` off", layer.built, edits.not_in_place, REFERENCE, False)]
+        if layer
+        else []
+    )
+    return [*remedies, Remedy("write out of place", stack, edits.out_of_place, REFERENCE, False)]
+
+
+def leaf_write(seen: Evidence) -> Diagnosis:
+    failing = seen.failing
+    leaf = failing.uses[0] if failing and failing.uses else None
+    while leaf and not leaf.tensor.leaf and (maker := seen.trace.maker(leaf)) and maker.uses:
+        leaf = maker.uses[0]
+    made = seen.made(
+        "leaf",
+        leaf,
+        f"this makes {seen.named(leaf, 'a tensor')}, a leaf that needs a gradient",
+        "context",
+    )
+    steps = (
+        made,
+        *seen.blame(
+            "overwritten", failing, f"{seen.said(failing)} writes to it with autograd on", leaf
+        ),
+    )
+    # An update that is itself differentiated must not lose its history.
+    is_learned = failing is not None and any(use.tensor.requires_grad for use in failing.uses[1:])
+    remedies = _out_of_place(seen)
+    advice = "Assign the result to a new tensor, so that gradients flow through the update."
+    if not is_learned:
+        remedies = [
+            Remedy(
+                "update with autograd off", seen.finding.stack, edits.without_autograd, REFERENCE
+            )
+        ]
+        advice = "To update a parameter, write under `torch.no_grad()`; to compute with it, write out of place."
+    summary = "A leaf tensor is changed in place while autograd is recording."
+    return Diagnosis(
+        "leaf_write",
+        summary,
+        steps if failing else (seen.raised("this writes to it"),),
+        advice,
+        remedies=tuple(remedies),
+    )
+
+
+def view_write(seen: Evidence) -> Diagnosis:
+    def is_view(use: Use) -> bool:
+        maker = seen.trace.maker(use)
+        return maker is not None and any(it.storage == use.storage for it in maker.uses)
+
+    view = next(filter(is_view, seen.failing.uses if seen.failing else ()), None)
+    maker = seen.trace.maker(view) if view else None
+    steps = [
+        seen.at(
+            "view",
+            maker,
+            f"{seen.said(maker)} returns a view that autograd cannot rewrite",
+            use=view,
+        )
+    ]
+    advice = "Write out of place, or `clone()` the view first."
+    if maker and maker.name == MODULE_HOOK and (module := seen.module(maker)):
+        hook = next((it for name, it in module.hooks.items() if "full_backward" in name), ())
+        text = f"a full backward hook makes the inputs and outputs of {seen.said(maker)} views"
+        steps.insert(0, Step("hook", hook, text, "context", module=module.name or None))
+        advice = "Turn `inplace` off next to a layer with a full backward hook, or hook its output tensor instead."
+    text = f"{seen.said(seen.failing)} needs to, because of a write in place"
+    steps += seen.blame("overwritten", seen.failing, text) if seen.failing else [seen.raised(text)]
+    summary = "A view that autograd cannot follow is changed in place."
+    traits = (maker.name,) if maker else ()
+    return Diagnosis(
+        "view_write",
+        summary,
+        tuple(steps),
+        advice,
+        traits=traits,
+        remedies=tuple(_out_of_place(seen)),
+    )
+
+
+CAUSES = [
+    Cause("leaf Variable that requires grad", leaf_write),
+    Cause("is a view and|view was created in", view_write),
+]

@@ -1,0 +1,127 @@
+"""The Function, write, checkpoint or operator that makes a gradient wrong."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from reducer.causes import edits
+from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Remedy, Step
+from reducer.probe.wire.trace import Call
+
+EFFECT = "The gradients change: they now agree with finite differences."
+
+
+def of_culprit(seen: Evidence, culprit: Call, form: str) -> Diagnosis:
+    said, summary = seen.said(culprit), "A gradient disagrees with finite differences."
+    base = Diagnosis(
+        "wrong_gradient", summary, (), core=(culprit,), control=Control(culprit, "differenced")
+    )
+    if form == "function":
+        defined = Step(
+            "defined",
+            culprit.definitions.get("backward", ()),
+            "its backward is not the derivative of its forward",
+            "context",
+            is_culprit=True,
+        )
+        steps = (
+            seen.at("applied", culprit, f"the custom Function {said} is applied here"),
+            defined,
+        )
+        return replace(
+            base,
+            steps=steps,
+            advice="Correct that backward, and test it with `torch.autograd.gradcheck`.",
+        )
+    if form == "write":
+        storage, earlier = (
+            culprit.writes[0].storage,
+            seen.trace.calls[: seen.trace.position[culprit]],
+        )
+        touching = (
+            it
+            for it in reversed(earlier)
+            if it.carries_graph and any(use.storage == storage for use in (*it.uses, *it.outputs))
+        )
+        source = next(touching, None)
+        how = "through `.data`" if culprit.mode.grad else "with autograd off"
+        steps = (
+            seen.at(
+                "forward",
+                source,
+                f"{seen.said(source)} makes or reads a tensor as part of the graph",
+                "context",
+            ),
+            *seen.blame(
+                "overwritten", culprit, f"{said} changes it {how}, which backward knows nothing of"
+            ),
+        )  # type: ignore[assignment]
+        remedy = Remedy(
+            "write out of place, with autograd",
+            culprit.stack,
+            edits.data_write_out_of_place,
+            on_purpose=EFFECT,
+        )
+        advice = "Compute a new tensor instead, so that autograd records the change."
+        core = tuple(filter(None, (source, culprit)))
+        return replace(
+            base,
+            steps=steps,
+            advice=advice,
+            core=core,
+            control=Control(culprit, "skipped"),
+            remedies=(remedy,),
+        )
+    if form == "checkpoint":
+        random = next((it for it in seen.trace.body_of(culprit) if it.is_random), None)
+        steps = (
+            *seen.blame(
+                "checkpointed", culprit, "backward runs this function again, and gets other values"
+            ),
+            seen.at(
+                "random", random, f"{seen.said(random)} draws new random numbers then", "cause"
+            ),
+        )  # type: ignore[assignment]
+        remedy = Remedy(
+            "keep the random state",
+            culprit.stack,
+            edits.anywhere("preserve_rng_state", "True"),
+            on_purpose=EFFECT,
+        )
+        advice = "Leave `preserve_rng_state` on, and let the function depend on nothing that changes before backward."
+        core = tuple(filter(None, (random, culprit)))
+        return replace(
+            base,
+            steps=steps,
+            advice=advice,
+            core=core,
+            control=Control(culprit, "called directly"),
+            remedies=(remedy,),
+        )
+    blamed = tuple(
+        seen.blame(
+            "forward",
+            culprit,
+            f"the derivative that torch gives for {said} is wrong for these inputs",
+        )
+    )
+    return replace(
+        base,
+        steps=blamed,
+        advice="Compute this step with other operations, and report it with the result below.",
+        party="unknown",
+    )
+
+
+def diagnose(seen: Evidence) -> Diagnosis | None:
+    culprit = seen.trace.marked("culprit")
+    if culprit is None:
+        return None
+    found = of_culprit(seen, culprit, seen.finding.detail("form"))
+    text = f"along a random change of {seen.named(seen.subject(), 'a parameter')}, {seen.message}"
+    return replace(
+        found, steps=(*found.steps, replace(seen.raised(text, "harmed"), weight="context"))
+    )
+
+
+CAUSES = [Cause("", diagnose, symptom="wrong-grad")]

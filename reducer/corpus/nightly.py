@@ -1,0 +1,140 @@
+"""One run over a corpus: plan the tasks, run those not yet done, compare and report."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import IO
+
+from reducer.corpus.archive import pack
+from reducer.corpus.case import Case, find_cases, read_case
+from reducer.corpus.cluster import run_on_cluster
+from reducer.corpus.entry import DEFAULT_DEVICE, ERROR, SKIPPED, Entry
+from reducer.corpus.history import History
+from reducer.corpus.interpreters import is_release, torch_of
+from reducer.corpus.page import page
+from reducer.corpus.summary import Summary
+from reducer.corpus.task import Task, run_task
+from reducer.errors import InputError
+from reducer.files import take_lock, write_atomically
+from reducer.runner.target import Device
+
+JOURNAL_FORMAT = 1
+EVEN_SHARES = 4  # of the budget that is left, for one case: most end long before their limit
+
+
+@dataclass(frozen=True)
+class NightlyRun:
+    corpus: Path
+    output: Path
+    pythons: tuple[str, ...]
+    device: str | None
+    jobs: int | None
+    max_time: float
+    budget: float | None
+    scheduler: str | None
+    restart: bool
+
+    def run(self, tell: Callable[[Entry], None]) -> Summary:
+        began = time.monotonic()
+        started = datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC")
+        tasks, unreadable = self.plan()
+        with self.locked():
+            history, journal = History(self.output / "history.json"), self.output / "journal.json"
+            done = {} if self.restart else _read_journal(journal)
+            for entry in [*unreadable, *(done[task.key] for task in tasks if task.key in done)]:
+                tell(entry)
+            for task, entry in self.results([it for it in tasks if it.key not in done]):
+                self.keep_files(entry)
+                done[task.key] = entry
+                records = {key: it.record() for key, it in done.items()}
+                write_atomically(journal, json.dumps({"format": JOURNAL_FORMAT, "done": records}))
+                tell(entry)
+            entries = sorted(
+                [*unreadable, *(done[task.key] for task in tasks)], key=lambda it: it.case
+            )
+            summary = Summary(started, time.monotonic() - began, entries, history.compare(entries))
+            history.add(started, entries)
+            summary.write(self.output)
+            write_atomically(self.output / "index.html", page(summary, history))
+            history.save()  # Last, or a failed write would leave the run to be compared with itself.
+            journal.unlink(missing_ok=True)
+        return summary
+
+    def locked(self) -> IO[str]:
+        try:
+            self.output.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write to {self.output}: {error.strerror}") from None
+        return take_lock(self.output / ".lock", f"another run is writing to {self.output}")
+
+    def plan(self) -> tuple[list[Task], list[Entry]]:
+        if self.device is not None:
+            Device.parse(self.device)
+        if not self.corpus.is_dir():
+            raise InputError(f"{self.corpus} is not a folder")
+        if not (folders := find_cases(self.corpus)):
+            raise InputError(f"{self.corpus} has no folder with a case.yaml or a failing.py")
+        if any(self.output.resolve().is_relative_to(it.resolve()) for it in folders.values()):
+            raise InputError(f"{self.output} is inside a case; choose another --output")
+        deadline = None if self.budget is None else time.time() + self.budget
+        versions = {python: torch_of(python) for python in self.pythons or (None,)}
+        tasks, unreadable = [], []
+        for name, folder in folders.items():
+            try:
+                case, archive = read_case(name, folder), pack(folder)
+            except (InputError, OSError) as error:
+                torch = next(iter(versions.values())) or "unknown"
+                unreadable.append(
+                    Entry(name, ERROR, str(error), torch, self.device or DEFAULT_DEVICE)
+                )
+                continue
+            limit = case.max_time or self.max_time
+            for python in _interpreters_for(case, versions):
+                tasks.append(
+                    Task(
+                        case, archive, python, self.pythons, self.device, limit, self.jobs, deadline,
+                        torch=versions[python],
+                        shares_its_torch=[*versions.values()].count(versions[python]) > 1,
+                    )
+                )  # fmt: skip
+        return tasks, unreadable
+
+    def results(self, tasks: list[Task]) -> Iterator[tuple[Task, Entry]]:
+        if self.scheduler is not None:
+            yield from run_on_cluster(tasks, self.scheduler)
+            return
+        for at, task in enumerate(tasks):
+            if task.deadline is not None:
+                share = min(1, EVEN_SHARES / (len(tasks) - at))
+                task = replace(task, deadline=time.time() + share * (task.deadline - time.time()))
+            yield task, run_task(task)
+
+    def keep_files(self, entry: Entry) -> None:
+        for name, text in entry.files.items():
+            (self.output / entry.folder).mkdir(parents=True, exist_ok=True)
+            write_atomically(self.output / entry.folder / name, text)
+
+
+def _interpreters_for(case: Case, versions: dict[str | None, str | None]) -> list[str | None]:
+    if case.torch is None:
+        return list(versions)
+    fitting = [
+        python for python, it in versions.items() if it is None or is_release(it, case.torch)
+    ]
+    return fitting or list(versions)[:1]
+
+
+def _read_journal(path: Path) -> dict[str, Entry]:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # It only saves work.
+        saved = json.loads(path.read_bytes())
+        if saved["format"] == JOURNAL_FORMAT:
+            return {
+                key: Entry(**it) for key, it in saved["done"].items() if it["status"] != SKIPPED
+            }
+    return {}

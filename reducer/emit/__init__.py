@@ -1,0 +1,1 @@
+"""Private. Write recorded torch calls as Python source."""

@@ -1,0 +1,60 @@
+"""Write a plan in the form that a symptom's check needs, and end it with that check."""
+
+from __future__ import annotations
+
+from reducer.emit.callbacks import CallbackWriter
+from reducer.emit.script import Block, Line
+from reducer.emit.writer import RANDOM
+from reducer.probe.wire.trace import Call
+from reducer.program.text import ADDED, CHECK, INDENT, Text
+from reducer.symptoms.base import Finding
+from reducer.symptoms.checks import Check, Parts
+
+
+def checked(writer: CallbackWriter, calls: list[Call], finding: Finding, symptom: Check) -> Text:
+    top = writer.top
+    block = {
+        "statements": top,
+        "function": Block(top),
+        "steps": Block(top, variables=top.variables, is_loop=True),
+    }[symptom.form]
+    for call in calls:
+        writer.write(block, call)
+    root, subject = block.best_root() or block.last, writer.diagnosis.subject
+    held = block.find(subject.value) if subject else None
+    state = {it.name for old in writer.carried.values() if (it := top.variables.get(old))}
+    leaves = sorted(((held and held.leaves) or (root and root.leaves) or frozenset()) - state)
+    inputs = [it.name for it in block.borrowed.values()]
+    leaf = next((it for it in inputs if it in leaves), None) or next(
+        iter([*leaves, *inputs, "None"])
+    )
+    parts = Parts(root.name if root else "None", leaf, writer.plan.sizes == "ones")
+    if symptom.form == "function":
+        # TorchScript cannot read a tensor from outside.
+        arguments = ", ".join(inputs) if finding.detail("first_backend") == "TorchScript" else leaf
+        parts, body = Parts(parts.root, leaf, False, writer.names.new("f"), arguments), block.text()
+        seed = Text.new("torch.manual_seed(0)\n", ADDED) if RANDOM.search(body.string) else ""
+        body = (seed + body + f"return {parts.root}\n").indented(INDENT)
+        top.lines.append(Line(f"def {parts.function}({arguments}):\n" + body))
+    elif symptom.form == "steps":
+        _in_steps(writer, block, parts)
+    text = writer.finish(Text.new(symptom.opening(finding), CHECK) + top.text())
+    return text + Text.new(symptom.check(finding, parts), CHECK)
+
+
+def _in_steps(writer: CallbackWriter, step: Block, parts: Parts) -> None:
+    """Each step makes a new leaf, which lives as long as that step's graph does."""
+    top = writer.top
+    making = [it for it in top.lines if it.text.string.startswith(f"{parts.leaf} = ")]
+    top.lines = [it for it in top.lines if it not in making]
+    step.lines[:0] = [*making, Line(Text.new(f"alive.add({parts.leaf})\n", CHECK))]
+    if not writer.carried:
+        storing = next((it.stack for it in writer.diagnosis.steps if it.role == "kept"), ())
+        kept = writer.names.new("kept")
+        top.lines.append(Line(Text.new(f"{kept} = []\n")))
+        step.lines.append(
+            Line(
+                Text.new(f"{kept}.append({parts.root})\n", writer.sources.origin(storing) or ADDED)
+            )
+        )
+    top.lines.append(Line(Text.new("for _ in range(3):\n", CHECK) + step.text().indented(INDENT)))

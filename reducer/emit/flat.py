@@ -1,0 +1,53 @@
+"""A plan as a whole program."""
+
+from __future__ import annotations
+
+import builtins
+
+from reducer import symptoms
+from reducer.causes.base import Diagnosis
+from reducer.emit.callbacks import CallbackWriter
+from reducer.emit.checked import checked
+from reducer.emit.plan import Plan
+from reducer.emit.script import Block, Line
+from reducer.emit.sources import Sources
+from reducer.program.text import INDENT, Text
+from reducer.symptoms.base import Finding
+from reducer.symptoms.checks import Check
+
+LONGEST_MESSAGE = 200
+
+
+def flatten(finding: Finding, diagnosis: Diagnosis, plan: Plan, sources: Sources) -> Text:
+    trace = finding.trace
+    if diagnosis.script is not None:
+        return diagnosis.script
+    writer = CallbackWriter(trace, diagnosis, plan, sources)
+    inner = {inner for call in writer.calls for inner in trace.body_of(call)}
+    calls, top = [call for call in writer.calls if call not in inner], writer.top
+    if isinstance(symptom := symptoms.named(finding.symptom), Check):
+        return checked(writer, calls, finding, symptom)
+    start = (
+        min((trace.position[it] for it in plan.loop.calls), default=0)
+        if plan.loop
+        else len(trace.calls)
+    )
+    for call in (it for it in calls if trace.position[it] < start):
+        writer.write(top, call)
+    if plan.loop is not None:
+        round_ = Block(top, variables=top.variables, latest=top.latest, is_loop=True)
+        for call in (it for it in calls if trace.position[it] >= start):
+            writer.write(round_, call)
+        top.lines.append(Line("for _ in range(2):\n" + round_.text().indented(INDENT)))
+    if finding.inner is not None and top.lines:
+        last = Block(lines=[top.lines.pop()]).text()
+        top.lines.append(Line(_raising_from(finding, last, sources)))
+    return writer.finish(top.text())
+
+
+def _raising_from(finding: Finding, failing: Text, sources: Sources) -> Text:
+    """The program wraps torch's error in one of its own, and that is what the user sees."""
+    name, message = finding.exception, repr(finding.message[:LONGEST_MESSAGE])
+    own_class = "" if hasattr(builtins, name) else f"class {name}(Exception):\n{INDENT}pass\n"
+    again = Text.new(f"{INDENT}raise {name}({message}) from error\n", sources.origin(finding.stack))
+    return f"{own_class}try:\n" + failing.indented(INDENT) + "except Exception as error:\n" + again

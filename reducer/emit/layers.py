@@ -1,0 +1,103 @@
+"""Write the calls that belong to an object: an optimizer's step, a recurrent layer, DDP."""
+
+from __future__ import annotations
+
+from reducer.causes.base import Diagnosis
+from reducer.emit import spelling
+from reducer.emit.plan import Plan
+from reducer.emit.script import Block, Line, Variable
+from reducer.emit.sources import Sources
+from reducer.emit.writer import Writer
+from reducer.probe.wire.trace import Call, Trace, Use
+from reducer.program.text import ADDED, Text
+
+DDP = "torch.nn.parallel.DistributedDataParallel"
+ONE_RANK = 'torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)\n'
+
+
+def held_by(call: Call) -> list[Use]:
+    """The parameters of the object that was called."""
+    return call.tensors(len(call.args), "held")
+
+
+class LayerWriter(Writer):
+    """Objects are built before all else, since other calls may take their parameters."""
+
+    def __init__(self, trace: Trace, diagnosis: Diagnosis, plan: Plan, sources: Sources) -> None:
+        super().__init__(trace, diagnosis, plan, sources)
+        self.top = Block()
+        self.objects: dict[int, str] = {}  # by module
+        for call in self.calls:
+            if call.module not in self.objects and (call.kind == "layer" or call.function == DDP):
+                self.objects[call.module] = (
+                    self.build_layer(call) if call.kind == "layer" else self.build_model(call)
+                )
+
+    def built_at(self, call: Call, code: str) -> Text:
+        built = self.trace.modules[call.module].built if call.module >= 0 else ()
+        return Text.new(code + "\n", self.sources.origin(built))
+
+    def hold(self, use: Use, name: str) -> None:
+        grad = use.tensor.requires_grad
+        self.top.variables[use.value] = Variable(name, grad, frozenset([name] * grad))
+
+    def build_layer(self, call: Call) -> str:
+        known = self.trace.modules[call.module].name.rpartition(".")[2] if call.module >= 0 else ""
+        name, held = self.names.new(known if known.isidentifier() else "layer"), held_by(call)
+        options, weight = (
+            spelling.options(self.resizing.call(call)),
+            self.resizing.tensor(held[0].tensor),
+        )
+        options += [f"dtype={weight.dtype}"] * (weight.dtype != "torch.float32")
+        options += [f'device="{weight.device}"'] * (weight.device != "cpu")
+        self.top.lines.append(
+            Line(self.built_at(call, f"{name} = {call.function}({', '.join(options)})"))
+        )
+        for item in call.kwargs["held"].items:
+            for place in item.uses():
+                self.hold(call.uses[place], f"{name}.{item.key[1:-1]}")
+        return name
+
+    def build_model(self, call: Call) -> str:
+        """A bare module with those of DDP's parameters that the program still has a use for."""
+        name, subject = self.names.new("net"), self.diagnosis.subject
+        others = (it for it in self.calls if it.function != DDP and it.kind != "step")
+        wanted = {use.value for it in others for use in it.uses} | {
+            subject.value if subject else -1
+        }
+        held = [use for use in held_by(call) if use.value in wanted]
+        if not any(use.value != (subject and subject.value) for use in held):
+            held += [use for use in held_by(call) if use not in held][:1]
+        self.top.lines.append(Line(Text.new(f"{ONE_RANK}{name} = torch.nn.Module()\n", ADDED)))
+        for use in held:
+            attribute, code = (
+                f"{name}.{self.names.new(self.name_of(use, 'weight'))}",
+                self.fresh(use, is_leaf=True),
+            )
+            self.top.lines.append(
+                Line(Text.new(f"{attribute} = torch.nn.Parameter({code.string})\n", code.origin))
+            )
+            self.hold(use, attribute)
+        return name
+
+    def write(self, block: Block, call: Call) -> None:
+        if call.kind == "layer":
+            spelled = self.resizing.call(call)
+            listed = spelling.argument_list(
+                spelled.args, spelled.kwargs, self.namer(block, call.uses)
+            )
+            self.bind(block, call, f"{self.objects[call.module]}({', '.join(listed)})")
+        elif call.kind == "step":
+            self.write_step(block, call)
+        else:
+            super().write(block, call)
+
+    def write_step(self, block: Block, call: Call) -> None:
+        known = [found for use in held_by(call) if (found := block.find(use.value))]
+        names = [it.name for it in known if it.name in it.leaves]
+        for name in (it for it in names if it not in self.with_gradient):
+            block.lines.append(Line(Text.new(f"{name}.sum().backward()\n", ADDED)))
+            self.with_gradient.add(name)
+        if names:
+            listed = [f"[{', '.join(names)}]", *spelling.options(call)]
+            self.add(block, f"{call.function}({', '.join(listed)}).step()", call)

@@ -1,0 +1,91 @@
+"""A cut of a trace: which calls stay, and how the tensors that lose their makers are made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from reducer.causes.base import Loop
+from reducer.probe.wire.trace import Call, Tensor, Value
+
+HIGHEST_AXIS = 3  # A number up to this may name a dimension, so it is never taken for a size.
+
+
+@dataclass(frozen=True)
+class Plan:
+    kept: frozenset[Call]
+    core: frozenset[Call]
+    fill: str = "ones"
+    exact: bool = False  # keep strides and leafness everywhere
+    bridges: bool = False  # where the calls between two kept ones are cut, join the two directly
+    sizes: str = "recorded"  # or ones, or small: the least that keep different sizes different
+    on_cpu: bool = False
+    in_float64: bool = False
+    loop: Loop | None = None
+
+
+class Resizing:
+    """Changes all dimensions of one size together, and the arguments that name that size."""
+
+    def __init__(self, plan: Plan, calls: Iterable[Call]) -> None:
+        self.plan = plan
+        old = sorted(
+            {
+                size
+                for it in calls
+                for use in (*it.uses, *it.outputs)
+                for size in use.tensor.shape
+                if size > 1
+            }
+        )
+        new = {"ones": [1] * len(old), "small": list(range(2, len(old) + 2))}.get(plan.sizes, [])
+        self.sizes = dict(zip(old, new, strict=False))
+
+    def tensor(self, tensor: Tensor) -> Tensor:
+        if self.plan.on_cpu:
+            tensor = replace(tensor, device="cpu")
+        if self.plan.in_float64 and "float" in tensor.dtype:
+            tensor = replace(tensor, dtype="torch.float64")
+        shape = tuple(self.sizes.get(size, size) for size in tensor.shape)
+        return tensor if shape == tensor.shape else replace(tensor, shape=shape, contents=None)
+
+    def value(self, value: Value, is_index: bool = False) -> Value:
+        if value.items:
+            return replace(
+                value,
+                items=tuple(
+                    self.value(it, is_index and value.kind != "slice") for it in value.items
+                ),
+            )
+        if self.plan.on_cpu and value.text in ("'cuda'", "'mps'"):
+            return replace(value, text="'cpu'")
+        if not self.sizes or not value.text.isdecimal():
+            return value
+        number = int(value.text)
+        return replace(
+            value,
+            text=str(
+                0
+                if is_index
+                else self.sizes.get(number, number)
+                if number > HIGHEST_AXIS
+                else number
+            ),
+        )
+
+    def call(self, call: Call) -> Call:
+        """A copy, for spelling only."""
+        is_index = call.name in ("__getitem__", "__setitem__")
+        sized = (
+            replace(it, text=str(self.sizes.get(int(it.text), it.text)))
+            if it.text.isdecimal() and not it.key
+            else it
+            for it in call.options
+        )
+        return replace(
+            call,
+            function=".cpu" if self.plan.on_cpu and call.function == ".cuda" else call.function,
+            args=tuple(self.value(it, is_index and at == 1) for at, it in enumerate(call.args)),
+            kwargs={name: self.value(it) for name, it in call.kwargs.items() if name != "held"},
+            options=tuple(sized) if call.kind == "layer" else call.options,
+        )

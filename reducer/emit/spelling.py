@@ -1,0 +1,101 @@
+"""Write one recorded call as a person would."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from reducer.probe.wire.trace import Call, Value
+
+OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "true_divide": "/",
+    "floordiv": "//", "remainder": "%", "mod": "%", "pow": "**", "matmul": "@", "and": "&",
+    "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
+}  # fmt: skip
+COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+UNARY = {"neg": "-", "__neg__": "-", "__invert__": "~"}
+BUILTINS = ("len", "bool", "int", "float", "abs", "iter", "reversed", "repr")
+PUBLIC = {"torch._C._nn.": "F.", "torch.nn.functional.": "F."}
+
+Namer = Callable[[int], str]  # from the index of a tensor argument to its variable
+
+
+def argument(value: Value, name: Namer, callback: str = "") -> str:
+    if value.kind in ("literal", "unknown"):
+        return _double_quoted(value.text or "None")
+    if value.kind in ("tensor", "callback"):
+        return name(value.use) if value.kind == "tensor" else callback
+    items = [argument(item, name) for item in value.items]
+    if value.kind == "dict":
+        return "{" + ", ".join(f"{it.key}: {argument(it, name)}" for it in value.items) + "}"
+    if value.kind == "tuple":
+        return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+    return f"[{', '.join(items)}]" if value.kind == "list" else f"slice({', '.join(items)})"
+
+
+def options(call: Call) -> list[str]:
+    """The arguments that built the call's wrapper, layer or optimizer."""
+    return [f"{it.key}=" * bool(it.key) + argument(it, str) for it in call.options]
+
+
+def _double_quoted(code: str) -> str:
+    is_plain = code.startswith("'") and '"' not in code and "\\" not in code
+    return f'"{code[1:-1]}"' if is_plain else code
+
+
+def argument_list(
+    args: Iterable[Value], kwargs: dict[str, Value], name: Namer, callback: str = ""
+) -> list[str]:
+    named = [f"{key}={argument(value, name)}" for key, value in kwargs.items()]
+    return [argument(value, name, callback) for value in args] + named
+
+
+def _index(value: Value, name: Namer) -> str:
+    if value.kind == "slice":
+        start, stop, step = ("" if it.text == "None" else argument(it, name) for it in value.items)
+        return f"{start}:{stop}:{step}" if step else f"{start}:{stop}"
+    if value.kind == "tuple" and len(value.items) > 1:
+        return ", ".join(_index(item, name) for item in value.items)
+    return argument(value, name)
+
+
+def _operator(method: str, left: str, right: str, may_rebind: bool) -> str | None:
+    bare = method.strip("_")
+    right = f"({right})" if right.startswith("-") and "pow" in bare else right
+    in_place = bare if method == f"{bare}_" else bare[1:] if method == f"__i{bare[1:]}__" else ""
+    if in_place in OPERATORS:
+        if may_rebind or method.startswith("__"):
+            return f"{left} {OPERATORS[in_place]}= {right}"
+    elif method in (bare, f"__{bare}__") and bare in OPERATORS | COMPARISONS:
+        return f"{left} {(OPERATORS | COMPARISONS)[bare]} {right}"
+    elif method == f"__{bare}__" and bare[0] == "r" and bare[1:] in OPERATORS:
+        return f"{right} {OPERATORS[bare[1:]]} {left}"
+    return None
+
+
+def statement(call: Call, name: Namer, callback: str = "", may_rebind: bool = True) -> str:
+    """An expression, or a statement where the call returns nothing new."""
+    function, args, kwargs = call.function or "None", call.args, call.kwargs
+    if call.is_backward:
+        args = tuple(it.items[0] if len(it.items) == 1 else it for it in args)
+        kwargs = {key: value for key, value in kwargs.items() if value.text != "False"}
+    if call.kind in ("get", "set"):
+        attribute = f"{argument(args[0], name)}.{function}"
+        return attribute if call.kind == "get" else f"{attribute} = {argument(args[1], name)}"
+    if function in (".__getitem__", ".__setitem__"):
+        item = f"{argument(args[0], name)}[{_index(args[1], name)}]"
+        return item if len(args) == 2 else f"{item} = {argument(args[2], name)}"
+    listed = argument_list(args, kwargs, name, callback)
+    if not function.startswith("."):
+        for private, public in PUBLIC.items():
+            function = function.replace(private, public)
+        return f"{function}({', '.join(listed)})"
+    method, (receiver, *rest) = function[1:], listed
+    if len(rest) == 1 and not kwargs and (code := _operator(method, receiver, rest[0], may_rebind)):
+        return code
+    if method == "__array__":
+        return f"{receiver}.numpy()"
+    if method in UNARY and not rest:
+        return UNARY[method] + receiver
+    if method.startswith("__") and method.strip("_") in BUILTINS:
+        return f"{method.strip('_')}({receiver})"
+    return f"{receiver}.{method}({', '.join(rest)})"

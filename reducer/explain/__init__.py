@@ -1,1 +1,0 @@
-"""Private. Say where the bug is, whose it is, and what fixes it."""

@@ -1,1 +1,0 @@
-"""Private. What a run showed, and whether two failures are the same bug."""

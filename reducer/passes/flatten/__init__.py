@@ -1,1 +1,0 @@
-"""Write recorded torch calls as a straight-line program."""

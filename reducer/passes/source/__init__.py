@@ -1,0 +1,1 @@
+"""Proposals of edits to source text."""

@@ -1,0 +1,118 @@
+"""Unwrap `if`, `with`, `try`, `match` and loops, and cut loops to the iterations that matter."""
+
+import re
+from collections.abc import Iterator
+
+from reducer.passes.source.base import Change, View
+from reducer.passes.source.values import value_of
+from reducer.program.normalise import CLAUSES
+from reducer.program.syntax import block_text, positional, without
+from reducer.program.text import Text
+from reducer.program.tree import Node
+
+
+def _unwrapped(statement: Node, clause: Node, *first: Text) -> Change:
+    indent = statement.indent
+    lines = [indent + line + "\n" for line in first]
+    return [statement.becomes(Text.join([*lines, block_text(clause).indented(indent)]))]
+
+
+def _branches(statement: Node) -> Iterator[Node]:
+    yield statement
+    for clause in statement.children:
+        if clause.kind in CLAUSES:
+            yield from _branches(clause)
+
+
+def unwrap_blocks(view: View) -> Iterator[Change]:
+    for statement in view.tree.statements():
+        if statement.kind in ("If", "Try", "TryStar"):
+            branches = list(_branches(statement))
+            yield from (_unwrapped(statement, branch) for branch in branches)
+            if statement.kind == "If" or len(branches) > 2:
+                has_else = statement.kind != "If" and statement.get("orelse")
+                spare = (it for it in branches[1:] if not (has_else and "Handler" in it.kind))
+                yield from ([branch.removed()] for branch in spare)
+        elif statement.kind == "Match":
+            yield from (_unwrapped(statement, case) for case in statement.all("cases"))
+        elif statement.kind == "With":
+            items = statement.all("items")
+            named = [item for item in items if item.get("asname")]
+            yield _unwrapped(statement, statement)
+            if named:
+                bound = (it["asname"]["name"].text + " = " + it["item"].text for it in named)
+                yield _unwrapped(statement, statement, *bound)
+            if len(items) > 1:
+                yield from (without(items, [item]) for item in items)
+
+
+def _range_arguments(loop: Node) -> list[Node] | None:
+    source = loop["iter"]
+    is_range = source.kind == "Call" and source["func"].code == "range"
+    return [argument["value"] for argument in positional(source)] if is_range else None
+
+
+def _last_index(view: View, loop: Node) -> int | None:
+    """The loop variable's last observed value."""
+    reads = view.scopes.readers(loop["target"]) if loop["target"].kind == "Name" else []
+    seen = [value_of(view, read).text for read in reads]
+    return max((int(it) for it in seen if it.isdecimal()), default=None)
+
+
+def _body_once(loop: Node, *first: Text) -> Change:
+    change = _unwrapped(loop, loop, *first)
+    if any(inner is not loop for inner in loop.walk("For", "While")):
+        return change
+    return [
+        change[0]._replace(text=change[0].text.substituted(r"^( *)(break|continue)$", r"\1pass"))
+    ]
+
+
+def run_loops_once(view: View) -> Iterator[Change]:
+    for loop in view.tree.statements():
+        if loop.kind == "While":
+            yield _body_once(loop)
+        if loop.kind != "For":
+            continue
+        target, source = loop["target"], loop["iter"]
+        names = [name for name in target.walk("Name") if name in view.scopes.variables]
+        if not any(view.scopes.readers(name) for name in names):
+            yield _body_once(loop)
+        if _range_arguments(loop) is not None:
+            for index in dict.fromkeys((0, _last_index(view, loop) or 0)):
+                yield _body_once(loop, target.text + f" = {index}")
+        elif source.kind in ("List", "Tuple"):
+            for element in source.all("elements")[::-1][:4]:
+                yield _body_once(loop, target.text + " = " + element["value"].text)
+        else:
+            yield _body_once(
+                loop, target.text + " = " + loop.own("next(iter(") + source.text + "))"
+            )
+            yield _body_once(loop, target.text + " = " + source.text + "[-1]")
+
+
+def cut_loops(view: View) -> Iterator[Change]:
+    for loop in view.tree.of("For"):
+        if _range_arguments(loop) is None:
+            continue
+        source, last = loop["iter"], _last_index(view, loop)
+        if not re.fullmatch(r"range\([0-3]\)", source.code):
+            yield [source.becomes("range(2)")]
+            yield [source.becomes("range(3)")]
+            if last:
+                yield [source.becomes(f"({last - 1}, {last})")]
+                yield [source.becomes(f"(0, {last})")]
+
+
+def unroll_loops(view: View) -> Iterator[Change]:
+    for loop in view.tree.of("For"):
+        source = loop["iter"]
+        if count := re.fullmatch(r"range\(([2-4])\)", source.code):
+            items = [loop.own(str(index)) for index in range(int(count[1]))]
+        elif source.kind in ("List", "Tuple") and len(source.cst.elements) <= 4:
+            items = [element["value"].text for element in source.all("elements")]
+        else:
+            continue
+        is_read = loop["target"].kind != "Name" or view.scopes.readers(loop["target"])
+        firsts = ([loop["target"].text + " = " + item] if is_read else [] for item in items)
+        yield [loop.becomes(Text.join(_unwrapped(loop, loop, *it)[0].text for it in firsts))]

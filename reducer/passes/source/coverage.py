@@ -1,0 +1,46 @@
+"""Drop what never ran, and what comes after the failure."""
+
+from collections.abc import Iterator
+
+from reducer.passes.source.base import Change, View
+from reducer.program.tree import Node
+
+
+def drop_what_never_ran(view: View) -> Iterator[Change]:
+    ran = view.facts.ran
+    if ran is None:
+        return
+
+    def never_ran(statement: Node) -> bool:
+        origins = statement.text.distinct_origins()
+        is_silent = statement.simple.kind in ("Global", "Nonlocal", "Pass")
+        return bool(origins) and not is_silent and ran.isdisjoint(origins)
+
+    def is_idle_method(node: Node) -> bool:
+        is_method = node.kind == "FunctionDef" and node.parent.parent.kind == "ClassDef"
+        return is_method and all(map(never_ran, node.body))
+
+    def visit(node: Node) -> Iterator[Change]:
+        for child in node.children:
+            is_member = node.kind in ("Module", "IndentedBlock")
+            if (is_member and never_ran(child)) or is_idle_method(child):
+                yield [child.removed()]
+            elif child.kind == "Else" and all(map(never_ran, child.body)):
+                yield [child.removed()]
+            elif child.kind != "SimpleStatementLine":
+                yield from visit(child)
+
+    yield from visit(view.tree.root)
+
+
+def drop_what_follows_the_failure(view: View) -> Iterator[Change]:
+    for line in view.tree.of("SimpleStatementLine"):
+        if view.facts.failing_stack.isdisjoint(line.text.distinct_origins()):
+            continue
+        statement = line
+        while True:
+            if later := [it for it in statement.parent.body if it.start > statement.start]:
+                yield [it.removed() for it in later]
+            if statement.parent.parent.kind in ("FunctionDef", "ClassDef", "Module"):
+                break
+            statement = statement.parent.statement

@@ -1,0 +1,103 @@
+"""The passes, in the order of a first round: what removes most per execution comes first."""
+
+from collections.abc import Callable, Iterator
+
+from reducer.passes.source import (
+    blocks,
+    classes,
+    coverage,
+    expressions,
+    files,
+    functions,
+    idioms,
+    imports,
+    items,
+    literals,
+    merge,
+    parameters,
+    processes,
+    recorded,
+    statements,
+    tests,
+    values,
+    variables,
+)
+from reducer.passes.source.base import Facts, Pass
+from reducer.program.program import Program
+
+Rewrite = Callable[[Program, Facts], Iterator[Program]]
+
+# Tried once, whatever they do to the size: each makes every later candidate simpler or faster.
+RESHAPING: tuple[Rewrite, ...] = (
+    tests.call_tests_directly,
+    processes.use_one_process,
+    processes.load_data_in_process,
+    merge.merge_files,
+)
+UNLOADING: tuple[Rewrite, ...] = (
+    files.stay_in_place,
+    files.drop_data_files,
+    files.drop_modules,
+    merge.merge_files,
+)
+
+OPENING = (
+    Pass(coverage.drop_what_never_ran, batch="all"),
+    Pass(coverage.drop_what_follows_the_failure, batch="all"),
+    Pass(statements.drop_unused, batch="all"),
+    Pass(items.drop_annotations, batch="all"),
+    Pass(values.list_datasets, slack=100),
+    Pass(blocks.cut_loops, slack=2),
+    Pass(blocks.run_loops_once, slack=4),
+    Pass(statements.delete_statements, batch="grow"),
+    Pass(values.use_constants, batch="all"),
+    Pass(values.skip_calls, slack=16),
+)
+
+ROUND = (
+    Pass(statements.drop_unused, batch="all"),
+    Pass(parameters.drop_parameters),
+    Pass(recorded.shrink_recorded_values),
+    Pass(literals.shrink_dimensions),
+    Pass(statements.delete_statements, batch="grow"),
+    Pass(blocks.unwrap_blocks),
+    Pass(blocks.run_loops_once, slack=4),
+    Pass(expressions.keep_one_part),
+    Pass(values.use_values),
+    Pass(values.pass_values_in),
+    Pass(literals.drop_dimensions),
+    Pass(items.drop_keywords),
+    Pass(items.drop_arguments),
+    Pass(items.drop_elements),
+    Pass(expressions.use_plain_numbers),
+    Pass(expressions.reuse_variables),
+    Pass(statements.drop_targets),
+    Pass(values.use_constants, batch="all"),
+    Pass(functions.inline_functions, slack=8, restructures=True),
+    Pass(variables.inline_attributes, batch="grow"),
+    Pass(functions.skip_forwarders, restructures=True),
+    Pass(expressions.unwrap_containers),
+    Pass(classes.unwrap_layers, restructures=True),
+    Pass(classes.absorb_submodules, restructures=True),
+    Pass(classes.dissolve_classes, slack=16, restructures=True),
+    Pass(items.drop_decorators_and_bases),
+    Pass(items.drop_annotations, batch="all"),
+    Pass(blocks.cut_loops),
+    Pass(blocks.unroll_loops, restructures=True),
+    Pass(values.use_real_values),
+    Pass(expressions.use_simple_operations),
+    Pass(literals.simplify_literals),
+    Pass(idioms.shorten_tensors),
+    Pass(idioms.use_methods),
+)
+
+# Joining lines hides statements from the passes above, so these wait until the rest stall.
+POLISH = (
+    Pass(variables.inline_variables, batch="all"),
+    Pass(idioms.use_decorators),
+    Pass(idioms.drop_keyword_names),
+    Pass(idioms.drop_punctuation, batch="all"),
+    Pass(imports.spell_out_imports),
+    Pass(imports.abbreviate_functional),
+    Pass(variables.drop_name_suffixes, batch="all"),
+)

@@ -1,0 +1,56 @@
+"""Drop parameters together with the arguments that their calls pass."""
+
+from collections.abc import Iterator
+
+from reducer.passes.source.base import Change, View
+from reducer.passes.source.calls import argument_for, calls_of, given_parameters
+from reducer.program.syntax import is_constant, without
+from reducer.program.text import EMPTY, Edit
+from reducer.program.tree import Node
+
+
+def _dropped(function: Node, dropped: list[Node], calls: list[Node]) -> Change:
+    listed = function["params"].children
+    stars = [it for it in listed if it.kind == "ParamStar"]
+    if all(it in dropped for it in function["params"].all("kwonly_params")):
+        dropped = dropped + stars
+    change = without(listed, dropped)
+    for call in calls:
+        named = (it for it in dropped if it.kind == "Param" and not it.cst.star)
+        arguments = [found for it in named if (found := argument_for(function, it, call))]
+        if arguments:
+            change += without(call.all("args"), arguments)
+    return change
+
+
+def without_parameter(view: View, parameter: Node) -> Change:
+    function = parameter.parent.parent
+    return _dropped(function, [parameter], calls_of(view, function))
+
+
+def drop_parameters(view: View) -> Iterator[Change]:
+    for function in view.tree.of("FunctionDef", "Lambda"):
+        given, calls = given_parameters(function), calls_of(view, function)
+        unread = [it for it in given if not view.scopes.readers(it["name"])]
+        for dropped in [unread] * (len(unread) > 1) + [[it] for it in unread]:
+            yield _dropped(function, dropped, calls)
+        for parameter in given:
+            if parameter not in unread and not parameter.cst.star:
+                yield from _made_constant(view, function, parameter, calls)
+        for parameter in [it for it in given if it.get("default")][:1]:
+            if all(argument_for(function, parameter, call) for call in calls):
+                yield [Edit(parameter["name"].end, parameter["default"].end, EMPTY)]
+
+
+def _made_constant(
+    view: View, function: Node, parameter: Node, calls: list[Node]
+) -> Iterator[Change]:
+    """A parameter that always gets one simple value is replaced by it."""
+    arguments = [argument_for(function, parameter, call) for call in calls] or [None]
+    values = [it["value"] if it else parameter.get("default") for it in arguments]
+    value = values[-1]
+    if value is None or any(other is None or other.code != value.code for other in values):
+        return
+    reads = view.scopes.readers(parameter["name"])
+    if is_constant(value) or value.kind == "Name":
+        yield _dropped(function, [parameter], calls) + [it.becomes(value.text) for it in reads]

@@ -1,0 +1,57 @@
+"""Try a program that starts other processes in one."""
+
+from collections.abc import Iterator
+
+from reducer.passes.source.base import Facts, View
+from reducer.program.program import Program
+from reducer.program.syntax import item_text, keyword, method_name, positional
+from reducer.program.text import Edit, Text
+from reducer.program.tree import Node
+
+LAUNCHERS = ("torch.distributed.run", "torch.distributed.launch")
+RANK_ZERO = 'import os\nos.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")\n'
+# An in-memory store needs no port, so that candidates can run side by side.
+ALONE = "store=torch.distributed.HashStore(), rank=0, world_size=1"
+
+
+def use_one_process(program: Program, facts: Facts) -> Iterator[Program]:
+    single = program
+    for path in program.sources:
+        view = View(single, path, facts)
+        edits = [edit for call in view.tree.of("Call") for edit in _alone(call)]
+        single = view.apply(edits) if edits else single
+    if program.argv[0] == "-m" and program.argv[1] in LAUNCHERS:
+        at = next((i for i, arg in enumerate(program.argv) if arg in program.sources), None)
+        if at is None:
+            return
+        script = program.argv[at]
+        single = single.with_source(script, single.sources[script].with_first_statements(RANK_ZERO))
+        single = single.with_only(single.sources, program.argv[at:])
+    yield single
+
+
+def load_data_in_process(program: Program, facts: Facts) -> Iterator[Program]:
+    for count in ("0", "1"):
+        fewer = program
+        for path in program.sources:
+            view = View(fewer, path, facts)
+            found = (keyword(call, "num_workers") for call in view.tree.of("Call"))
+            fewer = view.apply([it["value"].becomes(count) for it in found if it])
+        yield fewer
+
+
+def _alone(call: Node) -> Iterator[Edit]:
+    name, plain = method_name(call), positional(call)
+    if name == "init_process_group":
+        backend = plain[0] if plain else keyword(call, "backend")
+        first = backend["value"].text if backend else call.own('"gloo"')
+        yield call.becomes(call["func"].text + "(" + first + call.own(f", {ALONE})"))
+    worker = plain[0] if plain else keyword(call, "fn")
+    if name in ("spawn", "start_processes") and worker is not None:
+        given = plain[1] if len(plain) > 1 else keyword(call, "args")
+        arguments = [call.own("0")]
+        if given is not None and given["value"].kind in ("Tuple", "List"):
+            arguments += map(item_text, given["value"].all("elements"))
+        elif given is not None:
+            arguments.append("*" + given["value"].text)
+        yield call.becomes(worker["value"].text + "(" + Text.join(arguments, ", ") + ")")

@@ -1,0 +1,1 @@
+"""Proposals of which recorded calls to keep."""

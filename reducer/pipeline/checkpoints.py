@@ -1,0 +1,110 @@
+"""Keep a program on disk that holds up alone, and choose the one that the reduction ends with."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from reducer.errors import ReduceError
+from reducer.program.program import Program
+from reducer.program.size import quick_tokens
+from reducer.program.text import CHECK
+from reducer.search import verification
+from reducer.search.descent import Descent
+from reducer.search.verification import Verified
+
+SAVE_SECONDS, SAVE_SHRINKAGE = 2.0, 0.5  # a save costs an execution
+WORK_PER_SAVE = 6  # times what the last save took; in a race that is a dozen runs
+RATE_RUNS = 12
+SHORT_CHECK = 15  # seconds; once the time is up, a slower program is handed over unchecked
+UNRELIABLE_TRIES = 3  # programs that fail only sometimes, before the first of them is taken
+
+
+class Checkpoints:
+    """The programs that have failed as written, from the original down."""
+
+    def __init__(self, descent: Descent, save: Callable[[Program, Program], None]) -> None:
+        self.descent, self.oracle, self.ui, self.save = descent, descent.oracle, descent.ui, save
+        self.confirmed = [descent.best]  # ever smaller; each failed in a bare run
+        self._next_save = time.monotonic() + SAVE_SECONDS
+
+    def treat_as_race(self) -> None:
+        self.oracle.rate = 1
+        # The first two set a timeout that has no build in it.
+        self.oracle.count_failures(self.descent.current, 2)
+        failures = self.oracle.count_failures(self.descent.current, RATE_RUNS)
+        self.oracle.rate = max(failures, 1) / RATE_RUNS
+        self.oracle.forget()
+        self.ui.notice(
+            "the failure comes and goes under one seed, so candidates are run repeatedly"
+        )
+
+    def take(self) -> None:
+        """Put the best program on disk if it holds up alone; back out of it if not."""
+        descent, oracle, last = self.descent, self.oracle, self.confirmed[-1]
+        best = descent.best
+        began, has_halved = time.monotonic(), len(best.code) < SAVE_SHRINKAGE * len(last.code)
+        if best is last or not (began > self._next_save or has_halved):
+            return
+        oracle.start_from(best)
+        if oracle.rate is not None:
+            rate = oracle.count_failures(best, RATE_RUNS) / RATE_RUNS
+            written = best if rate >= oracle.rate / 2 else None
+        elif oracle.symptom.depends_on_heap:
+            written = best if oracle.holds_as_written(best) else None
+        else:
+            written = verification.dependable(oracle, best, 1 + 3 * oracle.observation.needs_luck)
+        oracle.start_from(descent.current)
+        now = time.monotonic()
+        self._next_save = now + max(SAVE_SECONDS, WORK_PER_SAVE * (now - began))
+        if written is not None:
+            self.confirmed.append(best)
+            self.save(best, written)
+        elif oracle.rate is not None:
+            descent.back_out_to(last)
+        elif not oracle.always_fails(best, 4):
+            descent.back_out_to(last)
+            self.treat_as_race()
+        elif not oracle.checks_bare and best.is_one_file:
+            descent.back_out_to(last)
+            oracle.checks_bare = True
+            oracle.forget()
+
+    def finish(self, in_a_hurry: bool) -> Verified:
+        """The best program that fails in a fresh interpreter."""
+        self.oracle.deadline = None
+        best = self.descent.best
+        self.oracle.start_from(best)
+        # One that was cut short may not have had its files narrowed down.
+        lean = [replace(best, data=self.descent.facts.data_read(best))] * (best.data is None)
+        unreliable: list[Verified] = []
+        for program in dict.fromkeys([*lean, best, *reversed(self.confirmed)]):
+            is_fallback = program is not best and program not in lean
+            self.oracle.start_from(best if program in lean else program)
+            lacks_check = self.oracle.signature.is_checked and CHECK not in program.origins
+            if lacks_check or (in_a_hurry and self.oracle.current.seconds > SHORT_CHECK):
+                unchecked = best if program in lean else program
+                return Verified(
+                    unchecked,
+                    self.oracle.rendered(unchecked),
+                    0,
+                    0,
+                    self.oracle.signature.finding.traceback,
+                )
+            verified = verification.verify(self.oracle, program, in_a_hurry)
+            if verified and (verified.reproduced == verified.runs or self.oracle.rate is not None):
+                if is_fallback:
+                    tokens = quick_tokens(best.code)
+                    self.ui.notice(
+                        f"a {tokens}-token program did not fail in a fresh interpreter; kept a larger one"
+                    )
+                return verified
+            unreliable += [verified] if verified else []
+            if len(unreliable) == UNRELIABLE_TRIES:
+                break
+        if unreliable:
+            return unreliable[0]
+        raise ReduceError(
+            "no version of the program, not even the original, fails when written out"
+        )

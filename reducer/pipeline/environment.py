@@ -1,0 +1,33 @@
+"""The target's versions, as PyTorch's issue form asks for them."""
+
+from collections.abc import Iterable
+
+from reducer.probe.wire.job import Job
+from reducer.program.program import Program
+from reducer.program.text import Text
+from reducer.runner.runner import Runner, Ticket
+
+PROGRAM = """\
+import sys, torch
+print("PyTorch version:", torch.__version__, "\\nPython version:", sys.version, flush=True)
+from torch.utils import collect_env
+print("\\f" + collect_env.get_pretty_env_info())
+"""
+
+
+def start_collecting(runner: Runner, uses_torch: bool) -> Ticket:
+    code = PROGRAM if uses_torch else 'import sys\nprint("Python version:", sys.version)\n'
+    return runner.submit(Program.single("versions.py", Text.new(code)), Job(timeout=60), "versions")
+
+
+def collected(ticket: Ticket | None) -> str:
+    if ticket is None or ticket.future.cancelled():
+        return ""
+    # Old releases fail to read a new system; the first two lines are there regardless.
+    return ticket.future.result().stdout.rpartition("\f")[2].strip()
+
+
+def involved(versions: dict[str, str], paths: Iterable[str]) -> dict[str, str]:
+    """Of the libraries whose files are on the stacks of the explanation."""
+    packages = {path.partition("/")[0].removesuffix(".py") for path in paths}
+    return {name: version for name, version in versions.items() if name in packages}

@@ -1,0 +1,62 @@
+"""A diagnosis in the user's terms: their files, their lines and their names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from reducer.causes.base import Diagnosis
+from reducer.probe.wire.trace import Frame
+from reducer.program.program import Program
+from reducer.program.text import Origin
+from reducer.result import Step
+from reducer.search.flattening import library_line
+from reducer.symptoms.base import Finding
+
+MOST_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Explanation:
+    summary: str
+    steps: tuple[Step, ...]
+    advice: str
+
+
+def explain(
+    finding: Finding, diagnosis: Diagnosis, original: Program, survivors: Iterable[Origin] = ()
+) -> Explanation:
+    """`survivors` are the lines left in the result, which stand in where no cause is known."""
+    every = (line for text in original.sources.values() for line in text.lines())
+    lines = {line.origin: line.string.strip() for line in every if line.origin}
+
+    def place(frame: Frame) -> Origin:
+        return next(
+            iter(original.origins_at(frame.path, frame.line)), Origin(frame.path, frame.line)
+        )
+
+    steps = []
+    for step in diagnosis.steps:
+        inner = None if step.stack[0].is_users else step.stack[0]
+        users = [frame for frame in step.stack if frame.is_users] or [step.stack[0]]
+        origin = place(users[0])
+        steps.append(
+            Step(
+                step.role,
+                str(origin),
+                lines.get(origin) or library_line(finding, users[0]).strip(),
+                step.text,
+                tuple(f"{frame.function} ({place(frame)})" for frame in users[1:]),
+                inner and f"{inner.path}:{inner.line}",
+                inner and library_line(finding, inner).strip(),
+                step.module,
+                step.tensor,
+            )
+        )
+    if diagnosis.kind == "unknown" or len(steps) < 2:
+        named = {step.origin for step in steps}
+        others = [it for it in survivors if str(it) not in named and it in lines]
+        others = [it for it in others if not lines[it].startswith(("import ", "from "))]
+        chosen = sorted(others[::-1][: max(0, MOST_STEPS - len(steps))], key=lambda it: it[:2])
+        steps = [Step("involved", str(it), lines[it], "") for it in chosen] + steps
+    return Explanation(diagnosis.summary, tuple(steps[-MOST_STEPS:]), diagnosis.advice)

@@ -1,0 +1,153 @@
+"""From a request to a program, a runner that is ready for it, and the first state."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from reducer import symptoms
+from reducer.errors import InputError, Missing, NoFailure
+from reducer.pipeline import checking, own_check
+from reducer.pipeline.observe import Observer
+from reducer.pipeline.request import FIRST_RUN_OVERRUN, Request
+from reducer.pipeline.state import State, digests_of
+from reducer.probe.sandbox.confine import landlock_version
+from reducer.probe.wire.job import Job
+from reducer.program import load, notebook
+from reducer.program.program import Program
+from reducer.program.text import Text
+from reducer.progress import Progress
+from reducer.runner.log import RunLog
+from reducer.runner.runner import Runner, Settings
+from reducer.runner.target import Device
+from reducer.search.observation import Observation
+
+DEVICE_CHECK = "import torch\ntorch.ones(1, device={kind!r}).sum().item()\n"
+IMPORT = re.compile(r"^\s*(?:from|import) (\w+)", re.MULTILINE)
+NO_LANDLOCK = (
+    "this system has no usable Landlock (Linux 5.19 and up), so only Python's own writes are "
+    "confined; native code and subprocesses can change your files"
+)
+
+
+class Input:
+    """What the user gave us to reduce."""
+
+    def __init__(self, request: Request, log: RunLog, ui: Progress) -> None:
+        self.request, self.log, self.ui = request, log, ui
+        self.setup: str | None = None
+        self.with_shell_output: Callable[[list[list[str]]], Program] | None = None
+        file, newer = request.file, request.settings.interpreter.version > sys.version_info[:2]
+        if file is None:
+            self.program = Program({}, ("-m", request.module or "", *request.args))
+        elif file.suffix == ".ipynb":
+            name = os.path.relpath(request.folder / file, request.folder)
+            book = notebook.read_notebook(request.folder / file, name)
+            self.program, self.setup, self.with_shell_output = (
+                book.program([]),
+                book.setup,
+                book.program,
+            )
+            notebook.check_cells(self.program, newer)
+            for text in book.notices:
+                ui.notice(text)
+        else:
+            self.program = load.load_script(file, request.args, request.folder, newer)
+        if not landlock_version():
+            ui.notice(NO_LANDLOCK)
+
+    def runner(self, settings: Settings, cleanup: ExitStack) -> Runner:
+        runner = Runner(settings, self.request.folder, self.program, self.log)
+        cleanup.enter_context(closing(runner))
+        # Only a head start: what a program really imports is learned from its runs.
+        is_plain = self.program.sources and sys.stdlib_module_names.issuperset(
+            IMPORT.findall(self.program.code)
+        )
+        runner.warm_up(["json"] if is_plain else ["torch"])
+        if self.setup is not None and self.with_shell_output is not None:
+            once = Program({".setup.py": Text.new(self.setup)}, (".setup.py",))
+            done = runner.run(
+                once, Job(self.request.timeout, cold=True, is_original=True, adopt=True), "set-up"
+            )
+            if not done.passed:
+                raise InputError(
+                    f"the notebook's shell lines cannot be run: {symptoms.describe(done)}"
+                )
+            self.program = self.with_shell_output(json.loads(done.stdout))
+        return runner
+
+    def first_state(
+        self, runner: Runner, resumed: State | None, on_started: Callable[[], None]
+    ) -> State:
+        if resumed is not None and resumed.observation is not None:
+            return resumed
+        request = self.request
+        job = Job(
+            request.wanted.hang or request.timeout,
+            seed=resumed.seed if resumed else request.settings.seed,
+        )
+        job = replace(job, watch=("numbers",) * request.fix)
+        deadline = request.deadline and request.deadline + FIRST_RUN_OVERRUN
+        observer = Observer(runner, request.wanted, job, deadline, self.ui)
+        observer.on_started = on_started
+        if resumed is not None:
+            return replace(resumed, observation=observer.observe(resumed.original))
+        program, observation = self._observed(observer)
+        frames = (frame for site in observation.finding.trace.sites for frame in site.stack)
+        ran = [it.path for it in (*observation.finding.stack, *frames) if it.is_users]
+        ran += [it for it in observation.files_read if it[0] != "/" and "-packages/" not in it]
+        program, problems = load.with_modules(program, list(dict.fromkeys(ran)), request.folder)
+        for problem in problems:
+            self.ui.notice(problem)
+        if not program.sources:
+            raise NoFailure(
+                f"none of the code under {request.folder} ran, so there is nothing to reduce"
+            )
+        if request.match in (None, "cause"):
+            observation = own_check.with_cause(observer, program, observation)
+        read = [
+            it
+            for it in observation.files_read
+            if it[0] != "/" or it.startswith(f"{request.folder}/")
+        ]
+        inputs = dict.fromkeys([os.fspath(request.file or ""), *program.sources, *read])
+        digests = digests_of(
+            [it for it in inputs if (request.folder / it).is_file()], request.folder
+        )
+        identity = {"--match": "cause"} | request.identity()
+        return State(identity, digests, program, observation, program, seed=observation.seed)
+
+    def _observed(self, observer: Observer) -> tuple[Program, Observation]:
+        """With `--device`, the program's own choice of an accelerator is redirected.
+
+        If it makes none, all its tensors are moved. Doing that at once would hide a bug of devices.
+        """
+        device = self.request.settings.device
+        program = replace(self.program, device=device.kind) if device else self.program
+        if device is not None and device.kind != "cpu":
+            glance = replace(observer.base, level="calls", watch=("steps",), most_passes=1)
+            reports = observer.run(program, glance, "device").reports
+            program = replace(program, moves_all=not any(it.behaviour.devices for it in reports))
+        wanted = self.request.wanted
+        if wanted.check is not None:
+            return program, checking.observe(observer, program, wanted.check, wanted.steps)
+        return program, observer.observe(program)
+
+
+def check_device(runner: Runner, chosen: Device) -> None:
+    if chosen.kind == "cpu":
+        return
+    for single in [replace(chosen, indices=(it,)) for it in chosen.indices] or [chosen]:
+        choose = f"import os\nos.environ.update({single.environment(0)!r})\n"
+        check = Program.single(
+            "device.py", Text.new(choose + DEVICE_CHECK.format(kind=chosen.kind))
+        )
+        outcome = runner.run(check, Job(timeout=120, is_original=True), "device")
+        if not outcome.passed:
+            reason = symptoms.failure_of(outcome) or symptoms.describe(outcome)
+            raise Missing(f"the device {single} is not available to this interpreter ({reason})")

@@ -1,0 +1,173 @@
+"""Run the user's program, once if that is enough, and learn how it fails."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from reducer import symptoms
+from reducer.pipeline import setup_problems
+from reducer.probe.wire.job import Job
+from reducer.program.program import Program
+from reducer.progress import Progress
+from reducer.runner.outcome import Outcome
+from reducer.runner.runner import Runner
+from reducer.search.observation import Observation
+from reducer.symptoms.base import Finding
+
+MOST_SEEDS, SEED_SEARCH_SECONDS = 24, 45  # 24 runs find a one-in-eight failure 96 times in 100
+SEEDS_FOR_ANOTHER_ERROR = 4  # An error that shows under each of these is no matter of chance.
+TRIES_IN_A_RACE = 12
+SHORT_RUN = 30  # seconds
+
+
+class Observer:
+    """The first stage. Its runs are of the program as the user wrote it, in a fresh interpreter."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        wanted: symptoms.Wanted,
+        base: Job,
+        deadline: float | None,
+        ui: Progress,
+    ) -> None:
+        self.runner, self.wanted, self.deadline, self.ui = runner, wanted, deadline, ui
+        self.base = replace(base, cold=True, is_original=True, dump_stack=True)
+        self.on_started: Callable[[], None] = lambda: None
+
+    def run(self, program: Program, job: Job, purpose: str) -> Outcome:
+        left = None if self.deadline is None else max(self.deadline - time.monotonic(), 0.1)
+        limits = [it for it in (job.timeout, left) if it]
+        ticket = self.runner.submit(
+            program, replace(job, timeout=min(limits, default=None)), purpose
+        )
+        self.on_started()
+        self.ui.follow(ticket.passes_done, job.record_from)
+        outcome = ticket.future.result()
+        for report in outcome.reports:
+            if report.probe_error:
+                problem = report.probe_error.strip().splitlines()[-1]
+                self.ui.notice(
+                    f"recording went wrong ({problem}), so the explanation may lack steps"
+                )
+        return outcome
+
+    def watched(self, program: Program, job: Job) -> Outcome:
+        seen = self.run(program, replace(job, may_skip=True), "original")
+        finding = self.wanted.find(seen)
+        if finding is not None and finding.report.skipped_to is not None:
+            self.ui.stage("running it again, to record the step that fails")
+            seen = self.run(program, replace(job, record_from=finding.report.skipped_to), "record")
+        return seen
+
+    def observe(self, program: Program) -> Observation:
+        job = replace(self.base, level="calls", contents=True)
+        seen = self.watched(program, job)
+        finding = self.wanted.find(seen)
+        setup_problems.raise_any(seen, finding, self.wanted, self.runner)
+        if finding is not None and not self._may_be_ours(finding, seen):
+            return self.observation(finding, seen, job)
+        if seen.ended == "timeout" and self.deadline and time.monotonic() > self.deadline:
+            raise setup_problems.no_failure(seen, self.wanted, 1)
+        plain = (
+            self.run(program, replace(self.base, watch=()), "plain")
+            if seen.main.torch or not seen.reports
+            else seen
+        )
+        truth = self.wanted.find(plain)
+        if truth is not None:
+            return self._with_less(program, job, seen, truth, plain)
+        seed = self._failing_seed(program, plain)
+        for attempt in range(TRIES_IN_A_RACE):
+            again = self.watched(program, replace(job, seed=seed))
+            if found := self.wanted.find(again):
+                observation = self.observation(found, again, replace(job, seed=seed))
+                return replace(observation, needs_luck=True, is_racy=attempt > 0)
+        raise setup_problems.no_failure(plain, self.wanted, TRIES_IN_A_RACE)
+
+    def _may_be_ours(self, finding: Finding, seen: Outcome) -> bool:
+        """Where any failure will do, one from a compiler, or from no torch call, might come of the recording."""
+        is_open = (
+            not self.wanted.error
+            and finding.symptom == "raises"
+            and (not finding.trace.marks or finding.report.behaviour.compiles)
+        )
+        return is_open and bool(finding.report.torch) and seen.seconds < SHORT_RUN
+
+    def _with_less(
+        self, program: Program, job: Job, seen: Outcome, truth: Finding, plain: Outcome
+    ) -> Observation:
+        """A plain run fails. Find the most instruments under which it fails alike."""
+
+        def agrees(outcome: Outcome) -> Finding | None:
+            found = self.wanted.find(outcome)
+            is_alike = (
+                found
+                and found.symptom == truth.symptom
+                and symptoms.named(found.symptom).is_alike(found, truth)
+            )
+            return found if is_alike else None
+
+        if found := agrees(seen):
+            return self.observation(found, seen, job)
+        for level in ("calls", "calls", "nodes") if plain.seconds < SHORT_RUN else ("nodes",):
+            lighter = replace(job, level=level)
+            outcome = self.run(program, lighter, "original")
+            if found := agrees(outcome):
+                break
+        else:
+            found, outcome, lighter = truth, plain, self.base
+        if lighter.level != "calls":
+            self.ui.notice("recording changes the failure, so less of it is compared")
+        return replace(self.observation(found, outcome, lighter), is_racy=lighter.level == "calls")
+
+    def observation(self, finding: Finding, outcome: Outcome, job: Job) -> Observation:
+        for refused in dict.fromkeys(outcome.refusals):
+            self.ui.notice(
+                f"the program's {refused.kind} to {refused.text} was refused; it fails all the same"
+            )
+        return Observation(
+            finding,
+            job.seed or 0,
+            finding.report.level if symptoms.named(finding.symptom).leaves_report else job.level,
+            needs_port=bool(outcome.noted("port")),
+            seconds=outcome.seconds,
+            memory=outcome.memory,
+            disk=outcome.disk,
+            modules=list(dict.fromkeys(outcome.modules)),
+            files_read=outcome.files_read(),
+            progress=outcome.progress,
+        )
+
+    def _failing_seed(self, program: Program, plain: Outcome) -> int:
+        self.ui.stage("looking for a seed that fails")
+        self.runner.learn(plain.modules)
+        first, behaviour = self.base.seed or 0, plain.main.behaviour
+        deadline = min(time.monotonic() + SEED_SEARCH_SECONDS, self.deadline or float("inf"))
+        most = MOST_SEEDS if plain.passed else SEEDS_FOR_ANOTHER_ERROR
+        # Threads that compete for the cores race differently, and two copies may not fit a GPU.
+        width = (
+            1
+            if behaviour.has_threads or behaviour.devices or plain.noted("port")
+            else self.runner.width
+        )
+        tried, seconds = 1, plain.seconds
+        while tried < most and time.monotonic() + seconds < deadline:
+            jobs = [
+                replace(self.base, cold=False, watch=(), seed=first + tried + it)
+                for it in range(width)
+            ]
+            outcomes = [
+                it.future.result()
+                for it in [self.runner.submit(program, job, "seed") for job in jobs]
+            ]
+            seconds = max(it.seconds for it in outcomes)  # The first run may have held a build.
+            for number, outcome in enumerate(outcomes, tried):
+                if self.wanted.find(outcome):
+                    self.ui.notice(f"the failure is flaky: it showed on run {number + 1}")
+                    return first + number
+                most = MOST_SEEDS if outcome.passed else most
+            tried += width
+        raise setup_problems.no_failure(plain, self.wanted, tried)

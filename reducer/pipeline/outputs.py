@@ -1,0 +1,99 @@
+"""The files that a reduction writes, and the promise that none of them is an input."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+from reducer.errors import InputError
+from reducer.files import take_lock, write_atomically
+from reducer.pipeline.state import StateFiles
+from reducer.report import html, markdown
+from reducer.result import Result
+
+StrPath = str | os.PathLike[str]
+
+
+class Outputs:
+    """The result's files. While it is open, no other reduction may write them."""
+
+    def __init__(
+        self, folder: Path, program: StrPath | None, data: StrPath | None, page: StrPath | None
+    ) -> None:
+        self.folder = folder
+        self.program, self.json, self.html = (
+            folder / it if it else None for it in (program, data, page)
+        )
+        is_file = self.program is not None and (self.program.is_file() or not self.program.exists())
+        self.report = self.program.with_suffix(".md") if self.program and is_file else None
+        self.saved = StateFiles(self.program) if self.program and is_file else None
+        self.paths = [it for it in (self.program, self.report, self.json, self.html) if it]
+        self._lock: IO[str] | None = None
+
+    @property
+    def name(self) -> str:
+        """The name under which the result is checked."""
+        return self.program.name if self.program and self.report else "reduced.py"
+
+    def __enter__(self) -> Outputs:
+        if len({os.path.realpath(path) for path in self.paths}) < len(self.paths):
+            raise InputError("two outputs have one name; the report is the result's name with .md")
+        for path in self.paths:
+            if path.is_dir():
+                raise InputError(f"cannot write {path}: it is a folder")
+            if not path.parent.is_dir():
+                raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+            if not os.access(
+                path if path.exists() and not path.is_file() else path.parent, os.W_OK
+            ):
+                raise InputError(f"cannot write {path}: its folder is read-only")
+        if (
+            self.report
+            and self.report.exists()
+            and markdown.MARK.encode() not in self.report.read_bytes()
+        ):
+            raise InputError(f"the report would overwrite {self.report}; choose another -o")
+        if self.saved is not None:
+            self._take_lock(self.saved.state)
+        return self
+
+    def _take_lock(self, path: Path) -> None:
+        digest = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
+        name = Path(tempfile.gettempdir(), f"reduce-{os.getuid()}-{digest}.lock")
+        self._lock = take_lock(
+            name, f"another reduction is writing {self.program}; choose another -o"
+        )
+
+    def __exit__(self, *details: object) -> None:
+        if self.saved is not None and self._lock is not None and not self.saved.state.exists():
+            self.saved.remove()  # The log of runs is of use only to a later --resume.
+        if self._lock is not None:
+            Path(self._lock.name).unlink(missing_ok=True)
+            self._lock.close()
+
+    def refuse_inputs(self, inputs: Iterable[str | Path]) -> None:
+        existing = [path for path in self.paths if path.is_file()]
+        for source in (self.folder / it for it in inputs) if existing else ():
+            for path in existing:
+                if os.path.exists(source) and path.samefile(source):
+                    raise InputError(f"{path} is an input of the program; choose another output")
+
+    def write_program(self, code: str) -> None:
+        if self.program is not None:
+            write_atomically(self.program, code)
+
+    def write(self, result: Result) -> None:
+        self.write_program(result.source)
+        if self.json is not None:
+            write_atomically(self.json, json.dumps(result.to_json(), indent=1) + "\n")
+        if self.report is not None:
+            write_atomically(self.report, markdown.report(result, self.folder))
+        if self.html is not None:
+            write_atomically(self.html, html.page(result, self.folder))
+        if self.saved is not None and result.complete:
+            self.saved.remove()

@@ -1,0 +1,91 @@
+"""The program's own `assert` has failed. Freeze it, and find the call that makes it fail.
+
+Left alone, any check reduces to `assert False`. A call counts as its cause only if the check
+passes in a run in which that call is put right.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from reducer import symptoms
+from reducer.causes import diagnose
+from reducer.causes.base import Control
+from reducer.causes.own_check import WAYS, suspects
+from reducer.pipeline import checking
+from reducer.pipeline.observe import Observer
+from reducer.probe.wire.report import Alarm
+from reducer.probe.wire.trace import Frame, Stack
+from reducer.program.program import Program
+from reducer.program.tree import Tree
+from reducer.search.observation import Observation
+from reducer.symptoms.base import Finding
+
+CHECKING_CALL = re.compile(r"\b(?:assert\w*|grad(?:grad)?check)\(")
+MOST_SUSPECTS, LONGEST_REPEATED = 4, 120  # seconds
+
+
+def lines_of_check(finding: Finding, program: Program) -> Stack:
+    """An `assert`, a `raise` with the condition above it, or a call such as `assert_close`."""
+    frame = next((it for it in finding.stack if it.is_users), None)
+    if frame is None or frame.path not in program.sources or finding.trace.marks or finding.inner:
+        return ()
+    text = program.sources[frame.path]
+    start, end = text.line_starts[frame.line - 1 : frame.line + 1]
+    for statement in Tree(text).of("Assert", "Raise", "Expr"):
+        if statement.start < end and start < statement.end:
+            if statement.kind == "Expr" and not CHECKING_CALL.search(statement.code):
+                continue
+            condition = statement.inside("If") if statement.kind == "Raise" else None
+            spans = [statement, *([condition["test"]] if condition else [])]
+            numbers = (
+                range(text.string.count("\n", 0, it.start), text.string.count("\n", 0, it.end) + 1)
+                for it in spans
+            )
+            return tuple(
+                Frame(frame.path, 1 + it, frame.function, True) for span in numbers for it in span
+            )
+    return ()
+
+
+def with_cause(observer: Observer, program: Program, observation: Observation) -> Observation:
+    own = observation.finding
+    lines = lines_of_check(own, program) if own.symptom == "raises" and own.trace.calls else ()
+    if not lines:
+        return observation
+    frozen = replace(own, own_check=lines)
+    if observation.seconds > LONGEST_REPEATED or observation.needs_luck:
+        return replace(observation, finding=frozen)
+    observer.ui.stage("looking for the cause of the failed check")
+    observer.runner.learn(observation.modules)
+    observer.base = replace(observer.base, cold=False, seed=observation.seed)
+
+    def cures(control: Control | None) -> bool:
+        if control is None:
+            return False
+        job = replace(observer.base, stop_after=2 * observation.seconds + 5)
+        outcome = observer.run(program, control.job(job, program, program), "control")
+        failure = symptoms.failure_of(outcome)
+        return outcome.passed or (
+            failure is not None
+            and failure.exception == own.exception
+            and failure.stack[:1] != own.stack[:1]
+        )
+
+    if any(call.is_backward for call in own.trace.calls):
+        for found in checking.watched(observer, program, ("nan", "no-grad"), None)[1:]:
+            if isinstance(found, Observation) and cures(diagnose(found.finding, program).control):
+                traced = replace(
+                    found.finding, exception=own.exception, message=own.message, own_check=lines
+                )
+                return replace(observation, finding=traced)
+    distinct = {
+        (call.stack[:1], call.name): (call, form) for call, form in reversed([*suspects(own.trace)])
+    }
+    for call, form in list(reversed(distinct.values()))[:MOST_SUSPECTS]:
+        if cures(Control(call, WAYS[form])):
+            report = replace(own.report, trace=replace(own.trace, marks={"culprit": call.serial}))
+            alarm = Alarm("own", own.message, call.step, details={"form": form})
+            return replace(observation, finding=replace(frozen, report=report, alarm=alarm))
+    return replace(observation, finding=frozen)

@@ -1,0 +1,195 @@
+"""The stages of one reduction."""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from reducer import symptoms
+from reducer.errors import NoFailure
+from reducer.fixes.checks import CheckFixSearch
+from reducer.fixes.trial import FixSearch
+from reducer.pipeline import conclusion, environment
+from reducer.pipeline.explanation import explain
+from reducer.pipeline.inputs import Input, check_device
+from reducer.pipeline.outputs import Outputs
+from reducer.pipeline.request import Request
+from reducer.pipeline.shrinking import Shrinking
+from reducer.pipeline.state import State
+from reducer.probe.wire.job import Job
+from reducer.program.program import Program
+from reducer.progress import Progress
+from reducer.result import Result
+from reducer.runner.log import RunLog
+from reducer.runner.runner import Runner, Ticket
+from reducer.search.oracle import Oracle, OutOfTime
+from reducer.search.signature import Signature
+
+
+class Reduction:
+    """Observe, shrink, verify, and try a fix."""
+
+    state: State
+    oracle: Oracle
+    shrinking: Shrinking
+
+    def __init__(
+        self, request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack
+    ) -> None:
+        self.request, self.outputs, self.ui, self.cleanup = request, outputs, ui, cleanup
+        outputs.refuse_inputs([request.file] if request.file else [])
+        self.log = RunLog(outputs.saved.runs if outputs.saved else None)
+        self.input = Input(request, self.log, ui)
+        self.runners: list[Runner] = []
+        self.versions: Ticket | None = None
+        self.began = request.began  # moved back by the time spent before --resume
+        ui.executions = lambda: self.log.count
+
+    def run(self, resume: bool) -> Result:
+        self.observe(resume)
+        try:
+            try:
+                self.shrinking.run()
+            except OutOfTime:
+                return self.conclude(complete=False)
+            result = self.conclude(complete=True)
+        except KeyboardInterrupt:
+            self.conclude(complete=False)
+            raise
+        return self.with_fix(result) if self.request.fix else result
+
+    def observe(self, resume: bool) -> None:
+        request, resumed = self.request, self._resumed(resume)
+        self.ui.stage("running the program")
+        runner = self.input.runner(request.settings, self.cleanup)
+        self.runners.append(runner)
+        if request.settings.device is not None:
+            check_device(runner, request.settings.device)
+        self.state = self.input.first_state(runner, resumed, lambda: self._collect_versions(runner))
+        state, observation = self.state, self.state.observation
+        assert observation is not None
+        self._collect_versions(runner)
+        named = (it.rpartition("=")[2] for it in request.args)
+        self.outputs.refuse_inputs([*state.digests, *observation.files_read, *named])
+        runner.allow_as_much_as(observation.memory, observation.disk)
+        signature = Signature.of(
+            observation.finding, state.original, request.wanted, state.request["--match"]
+        )
+        if signature.diagnosis.missing and observation.finding.trace.calls:
+            self.ui.notice(
+                f"the recorded calls do not show {signature.diagnosis.missing}, so the explanation lacks it"
+            )
+        if signature.diagnosis.kind != "unknown":
+            self.ui.explained(explain(observation.finding, signature.diagnosis, state.original))
+        oracle = self.oracle = Oracle(runner, observation, signature, self.outputs.name, self.ui)
+        oracle.timeout, oracle.deadline, oracle.passing = (
+            request.timeout,
+            request.deadline,
+            self._passing_runner(),
+        )
+        best = self._still_failing(state.best)
+        self.shrinking = Shrinking(oracle, best, request.choices, self._save)
+        self.shrinking.descent.began = self.began
+        self._save_state(best)
+
+    def _resumed(self, resume: bool) -> State | None:
+        saved = self.outputs.saved
+        if resume and saved is not None and saved.state.exists():
+            state = saved.load(self.request.identity(), self.request.folder)
+            self.log.read_back(state.executions)
+            self.began -= state.seconds
+            return state
+        if resume:
+            self.ui.notice("there is no saved state to resume from, so this starts afresh")
+        self.log.remove()
+        return None
+
+    def _still_failing(self, best: Program) -> Program:
+        """One run of what was saved rebuilds its extensions, and shows how long it takes."""
+        oracle = self.oracle
+        if best.key == oracle.original.key:
+            return oracle.original
+        outcome = oracle.runner.run(best, replace(oracle.job(), is_original=True), "resume")
+        if oracle.remember(best, outcome).has_bug or oracle.observation.is_racy:
+            oracle.start_from(best)
+            return best
+        self.ui.notice(
+            "the saved program no longer shows the bug, so this starts from the original"
+        )
+        return oracle.original
+
+    def _collect_versions(self, runner: Runner) -> None:
+        self.versions = self.versions or environment.start_collecting(
+            runner, "torch" in runner.modules
+        )
+
+    def _passing_runner(self) -> Runner | None:
+        request = self.request
+        if request.passes_on is None:
+            return None
+        runner = self.input.runner(
+            replace(request.settings, interpreter=request.passes_on), self.cleanup
+        )
+        self.runners.append(runner)
+        job = Job(request.timeout, seed=self.state.seed, is_original=True)
+        outcome = runner.run(self.state.best, job, "control")
+        if not outcome.passed:
+            raise NoFailure(
+                f"the program does not pass on {request.passes_on.path}: {symptoms.describe(outcome)}"
+            )
+        runner.learn(outcome.modules)
+        return runner
+
+    def _save_state(self, best: Program) -> None:
+        if self.outputs.saved is not None:
+            seconds = time.monotonic() - self.began
+            self.outputs.saved.save(
+                replace(self.state, best=best, executions=self.log.count, seconds=seconds)
+            )
+
+    def _save(self, best: Program, written: Program) -> None:
+        self.outputs.write_program(self.oracle.rendered(written).code)
+        self._save_state(best)
+
+    def conclude(self, complete: bool) -> Result:
+        self.ui.stage("verifying")
+        if not complete:
+            for runner in self.runners:
+                runner.cancel_all()
+        verified = self.shrinking.checkpoints.finish(in_a_hurry=not complete)
+        self.outputs.write_program(verified.rendered.code)
+        if not complete:
+            self._save_state(self.shrinking.descent.best)
+        result = conclusion.result_of(verified, self.shrinking, self.request, complete)
+        result = self._written(
+            replace(
+                result,
+                output=self.outputs.program,
+                environment=environment.collected(self.versions),
+            )
+        )
+        self.ui.written(result)
+        return result
+
+    def _written(self, result: Result) -> Result:
+        result = replace(
+            result,
+            executions=self.log.count,
+            runs_by_purpose=dict(self.log.by_purpose),
+            seconds=time.monotonic() - self.began,
+            notices=tuple(self.ui.notices),
+        )
+        self.outputs.write(result)
+        return result
+
+    def with_fix(self, result: Result) -> Result:
+        if self.oracle.signature.diagnosis.remedies:
+            self.ui.stage("trying a fix")
+            self.oracle.deadline = self.request.deadline
+            search = CheckFixSearch if self.oracle.signature.is_checked else FixSearch
+            with suppress(OutOfTime):
+                result = replace(
+                    result, fix=search(self.oracle, on_cpu=result.needs_device is False).find()
+                )
+        return self._written(replace(result, _details=replace(result._details, tried_fix=True)))

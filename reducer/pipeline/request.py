@@ -1,0 +1,157 @@
+"""The caller's options, checked."""
+
+from __future__ import annotations
+
+import math
+import os
+import shlex
+import signal as signals
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reducer.errors import InputError
+from reducer.pipeline.shrinking import Choices
+from reducer.runner.machine import cores
+from reducer.runner.runner import Settings
+from reducer.runner.target import Device, Interpreter
+from reducer.search.signature import Match
+from reducer.symptoms import Wanted
+from reducer.symptoms.checks import CHECKS
+from reducer.symptoms.message import from_terminal, squeezed
+
+FIRST_RUN_OVERRUN = 10  # seconds past --max-time: without a first run there is no result at all
+MOST_DEFAULT_JOBS = 8  # further speculation is mostly thrown away
+
+
+@dataclass(frozen=True)
+class Request:
+    folder: Path
+    file: Path | None
+    module: str | None
+    args: tuple[str, ...]
+    wanted: Wanted
+    match: Match | None  # None: as in the saved state, else `cause`
+    settings: Settings
+    passes_on: Interpreter | None
+    choices: Choices
+    timeout: float | None
+    max_time: float | None
+    fix: bool
+    began: float = field(default_factory=time.monotonic)
+
+    @staticmethod
+    def checked(folder: Path, **given: Any) -> Request:
+        _check_plain_options(folder, given)
+        error = given["error"] and from_terminal(given["error"])
+        if given["error"] is not None and not error:
+            raise InputError("--error is empty; leave it out to take whatever failure shows")
+        device = given["device"] and Device.parse(given["device"])
+        jobs = min(cores(), max(MOST_DEFAULT_JOBS, len(device.indices) if device else 0))
+        settings = Settings(
+            Interpreter.find(_from(folder, given["python"])),
+            given["jobs"] or jobs,
+            device,
+            tuple(_writable(folder / path) for path in given["allow_write"]),
+            given["allow_network"],
+            squeezed(error or ""),
+            given["seed"],
+        )
+        return Request(
+            folder,
+            given["file"] and Path(given["file"]),
+            given["module"],
+            tuple(given["args"]),
+            Wanted(
+                error,
+                given["signal"] and _signal_name(given["signal"]),
+                given["hang"],
+                given["check"],
+                given["steps"],
+            ),
+            given["match"],
+            settings,
+            given["passes_on"] and Interpreter.find(_from(folder, given["passes_on"])),
+            Choices(given["flatten"], tuple(given["keep"])),
+            given["timeout"],
+            given["max_time"],
+            given["fix"],
+        )
+
+    @property
+    def deadline(self) -> float | None:
+        return None if self.max_time is None else self.began + self.max_time
+
+    def command(self) -> str:
+        """How the user starts the program."""
+        name = os.path.relpath(self.folder / self.file, self.folder) if self.file else ""
+        return (
+            shlex.join(["python", *(["-m", self.module] if self.module else [name]), *self.args])
+            if not name.endswith(".ipynb")
+            else name
+        )
+
+    def identity(self) -> dict[str, Any]:
+        """What must be unchanged for saved state to hold, by the name the user knows it by."""
+        return {
+            "the program": self.module
+            or os.path.relpath(self.folder / (self.file or ""), self.folder),
+            "its arguments": list(self.args),
+            "--error": self.wanted.error,
+            "--signal": self.wanted.signal,
+            "--hang": self.wanted.hang,
+            "--check": self.wanted.check,
+            **({"--match": self.match} if self.match else {}),
+            "--python": self.settings.interpreter.path,
+            "--passes-on": self.passes_on and self.passes_on.path,
+            "--device": self.settings.device and self.settings.device.kind,
+        }
+
+
+def _check_plain_options(folder: Path, given: dict[str, Any]) -> None:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    if bool(given["file"]) == bool(given["module"]):
+        raise InputError("name either a file to reduce or a module with -m")
+    if given["match"] not in (None, "cause", "site", "node", "message"):
+        raise InputError(f"--match {given['match']} is not one of cause, site, node and message")
+    if given["hang"] is not None and (given["signal"] or given["error"]):
+        raise InputError("--hang cannot be combined with --error or --signal")
+    if given["check"] not in (None, "all", *CHECKS):
+        raise InputError(f"--check {given['check']} is not one of {', '.join(CHECKS)} and all")
+    if given["check"] and (given["signal"] or given["hang"] or given["passes_on"]):
+        raise InputError("--check cannot be combined with --signal, --hang or --passes-on")
+    if given["check"] not in (None, "warning") and given["error"]:
+        raise InputError("of the checks, --error narrows only --check warning")
+    for name in ("steps", "jobs", "timeout", "max_time", "hang"):
+        if given[name] is not None and not 0 < given[name] < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be above zero, not {given[name]}")
+    if not 0 <= given["seed"] < 2**31:
+        raise InputError(f"--seed must be from 0 to {2**31 - 1}")
+    for name in ("args", "keep", "allow_write"):
+        if isinstance(given[name], str):
+            raise InputError(f"{name} takes a list, not one string")
+
+
+def _from(folder: Path, name: Any) -> Any:
+    return folder / name if name and os.sep in os.fspath(name) else name
+
+
+def _signal_name(text: str) -> str:
+    name = "SIG" + text.upper().removeprefix("SIG")
+    by_number = {str(each.value): each.name for each in signals.Signals}
+    if name not in signals.Signals.__members__ and text not in by_number:
+        raise InputError(f"--signal {text} is not a signal's name, such as SIGSEGV")
+    return by_number.get(text) or signals.Signals[name].name
+
+
+def _writable(path: Path) -> str:
+    """A path that is not there yet stands for the nearest folder above it that is."""
+    while not path.exists():
+        path = path.parent
+    if path == path.parent:
+        raise InputError(
+            "--allow-write cannot open the whole file system; name a folder that exists"
+        )
+    return os.path.realpath(path)

@@ -1,0 +1,215 @@
+"""The order of a whole reduction: flatten if possible, then run passes until none helps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from reducer import symptoms
+from reducer.passes.source import order, processes
+from reducer.passes.source.base import Pass
+from reducer.pipeline.checkpoints import Checkpoints
+from reducer.pipeline.facts import facts_of
+from reducer.pipeline.forking import lines_that_run
+from reducer.program.normalise import normalise
+from reducer.program.program import Program
+from reducer.program.size import size_of
+from reducer.program.text import CHECK, Text
+from reducer.search import crashes, flattening
+from reducer.search.descent import Descent
+from reducer.search.oracle import Oracle
+from reducer.symptoms.base import Finding
+
+POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
+STEADY_RUNS = 6
+SLOW_CANDIDATE = 2.0  # seconds; where each edit means compiling again, only lines are joined
+SHORT_RUN = 60  # seconds; a longer original is not run again only to be sure
+NORMALISE_TRIES = 5  # in a race, chance alone rejects one good candidate in four
+
+
+@dataclass(frozen=True)
+class Choices:
+    flatten: bool = True
+    keep: tuple[str, ...] = ()
+
+
+class Shrinking:
+    """The stage that makes the program small: on its trace where that works, else on its text."""
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        program: Program,
+        choices: Choices,
+        save: Callable[[Program, Program], None],
+    ) -> None:
+        self.oracle, self.choices, self.ui = oracle, choices, oracle.ui
+        self.descent = Descent(oracle, program, facts_of(oracle), self.ui)
+        self.checkpoints = Checkpoints(self.descent, save)
+
+    def run(self) -> None:
+        descent, oracle = self.descent, self.oracle
+        start = descent.current
+        if oracle.observation.is_racy:
+            self.checkpoints.treat_as_race()
+        # The program's own check reads its variables, so its text is what is reduced.
+        is_own_check = oracle.signature.finding.own_check and not oracle.signature.is_checked
+        may_flatten = self.choices.flatten and not is_own_check and not self._needs_data_workers()
+        is_flat = list(start.sources) == [flattening.FILE] or (
+            may_flatten and self._flatten_first()
+        )
+        self.ui.stage("shrinking")
+        if is_flat and oracle.signature.is_checked:
+            descent.back_out_to(
+                descent.current
+            )  # However long, it has a check; the original has none.
+        if is_flat:
+            self.checkpoints.take()
+            is_slow = (
+                oracle.current.seconds > SLOW_CANDIDATE and descent.size.weight < POOR_FLAT_RESULT
+            )
+            if is_slow and oracle.signature.finding.symptom == "compile":
+                self._run_all(order.POLISH[:1])
+            else:
+                self._descend(may_flatten=False)
+        if oracle.signature.is_checked:
+            if not is_flat and self._guard():
+                self._open()
+                self._descend(may_flatten=False)
+            return
+        is_poor = (
+            descent.best_size.weight > POOR_FLAT_RESULT and oracle.observation.seconds < SHORT_RUN
+        )
+        if not is_flat or descent.best is start or is_poor:
+            descent.move_to(start)
+            self._open()
+            self._descend(may_flatten=may_flatten and not is_flat)
+        if descent.current is not descent.best and descent.best is not start:
+            descent.move_to(descent.best)
+            self._descend(may_flatten=False, uphill=False)
+
+    def _guard(self) -> bool:
+        """Open the user's own text with a check that can stop any program."""
+        descent, signature = self.descent, self.oracle.signature
+        program, guard = (
+            descent.current,
+            symptoms.check(signature.finding.symptom).guard(signature.finding),
+        )
+        if CHECK in program.origins:
+            return True
+        if guard and program.script is not None:
+            text = program.sources[program.script].with_first_statements(Text.new(guard, CHECK))
+            if descent.take_first([program.with_source(program.script, text)]) is not None:
+                descent.back_out_to(descent.current)
+                return True
+        self.ui.notice(
+            "no smaller program with a check of its own could be made, so the result is the original"
+        )
+        return False
+
+    def _flatten_first(self) -> bool:
+        descent, oracle = self.descent, self.oracle
+        self.ui.stage("flattening")
+        recorded: Finding | None = oracle.signature.finding
+        if not oracle.symptom.leaves_report or descent.current.key != oracle.original.key:
+            recorded = flattening.record(descent, oracle.observation.progress)
+        if self._flatten(recorded):
+            return True
+        if oracle.symptom.depends_on_heap:
+            oracle.accept_fragile_crashes()
+            if self._flatten(recorded):
+                return True
+        if oracle.signature.finding.report.torch:
+            why = "the failure does not come from a recorded torch call"
+            if recorded is not None and recorded.trace.marks:
+                why = "no selection of the recorded torch calls fails in the same way"
+            self.ui.notice(f"{why}, so the source itself is reduced, which takes longer")
+        return False
+
+    def _needs_data_workers(self) -> bool:
+        """If so, the calls that a worker makes would show the error and hide the reason."""
+        descent = self.descent
+        if "DataLoader worker" not in self.oracle.signature.finding.wrapper:
+            return False
+        in_process = next(processes.load_data_in_process(descent.current, descent.facts))
+        return in_process.key != descent.current.key and self.oracle.first([in_process]) is None
+
+    def _open(self) -> None:
+        """Make the user's own text quick to run and easy to edit."""
+        descent, oracle = self.descent, self.oracle
+        if oracle.current.behaviour.devices:
+            descent.take_first([replace(descent.current, device="cpu", moves_all=False)])
+        descent.facts.ran, is_racy = lines_that_run(oracle, descent.current)
+        descent.facts.late_modules = oracle.late_modules
+        is_suspect = oracle.current.behaviour.has_threads and oracle.current.seconds < SHORT_RUN
+        if oracle.rate is None and (
+            is_racy or (is_suspect and not oracle.always_fails(descent.current, STEADY_RUNS))
+        ):
+            self.checkpoints.treat_as_race()
+        with descent.guarded("normalise"):
+            texts = {path: normalise(text) for path, text in descent.current.sources.items()}
+            plain = descent.current.with_only(texts, descent.current.argv)
+            # Each new process imports torch, so this saves the one run that would start several.
+            alone = next(processes.use_one_process(plain, descent.facts), plain)
+            candidates = list({it.key: it for it in (alone, plain)}.values())
+            for _ in range(1 if self.oracle.rate is None else NORMALISE_TRIES):
+                self.oracle.forget()
+                if descent.take_first(candidates) is not None:
+                    break
+            else:
+                self.ui.notice(
+                    "the failure depends on the layout of the source, which limits edits"
+                )
+        for rewrite in order.RESHAPING:
+            descent.rewrite(rewrite, may_grow=True)
+        self._unload()
+        self._run_all(order.OPENING)
+
+    def _unload(self) -> None:
+        for rewrite in order.UNLOADING:
+            self.descent.rewrite(rewrite)
+
+    def _run_all(self, passes: Iterable[Pass], uphill: bool = True) -> None:
+        chosen = [
+            it
+            for it in passes
+            if (self.choices.flatten or not it.restructures) and (uphill or not it.slack)
+        ]
+        if self.oracle.symptom.depends_on_heap:
+            crashes.run_all(self.descent, chosen, self.checkpoints.take)
+            return
+        for each in chosen:
+            self.descent.run(each)
+            self.checkpoints.take()
+
+    def _flatten(self, recorded: Finding | None) -> bool:
+        before = self.descent.current
+        work = partial(flattening.try_flat, self.descent, recorded, self.choices.keep)
+        if not (self.oracle.symptom.depends_on_heap and crashes.holds_after(self.descent, work)):
+            work()
+        return self.descent.current is not before
+
+    def _descend(self, may_flatten: bool, uphill: bool = True) -> None:
+        descent = self.descent
+        passes, lowest = list(order.ROUND), descent.size
+        flattened_at, is_fresh, stalls = float("inf"), True, 0
+        descent.rejected.clear()
+        while True:
+            if may_flatten and descent.size.weight < 0.7 * flattened_at:
+                flattened_at = descent.size.weight
+                recorded = flattening.record(descent)
+                may_flatten = not self._flatten(recorded)
+            before = descent.current
+            self._run_all(passes, uphill)
+            if descent.size.weight > 0.8 * size_of(before).weight:
+                self._run_all(order.POLISH)
+            self._unload()
+            passes.sort(key=lambda it: -descent.yields[it.name].per_execution)
+            stalls, lowest = (0, descent.size) if descent.size < lowest else (stalls + 1, lowest)
+            if (descent.current.key == before.key and is_fresh) or stalls > 3:
+                return
+            # A change that failed is not tried again until all else has stalled.
+            is_fresh = descent.current.key == before.key
+            if is_fresh:
+                descent.rejected.clear()

@@ -1,0 +1,101 @@
+"""Saved state, from which `--resume` goes on without running the original again."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reducer.errors import InputError
+from reducer.files import parse, write_atomically
+from reducer.probe.wire import dumps
+from reducer.program.program import Program
+from reducer.search.observation import Observation
+
+FORMAT = 2
+LARGEST_HASHED, MOST_HASHED = 1 << 26, 2000  # bytes; files. Reading more takes longer than a run.
+NAMED_CHANGES = 5
+
+
+@dataclass(frozen=True)
+class State:
+    request: dict[str, Any]  # the options that decide what counts as the failure
+    digests: dict[str, str]  # of the user's files, by path
+    original: Program
+    observation: Observation | None  # None from format 1, which holds no trace
+    best: Program
+    executions: int = 0
+    seconds: float = 0.0
+    seed: int = 0
+
+
+class StateFiles:
+    """Three hidden files beside the result. The observation is large, so it is written once."""
+
+    def __init__(self, output: Path) -> None:
+        names = ("state.json", "observed.state.json", "runs.state.json")
+        self.state, self.observed, self.runs = (
+            output.with_name(f".{output.name}.{it}") for it in names
+        )
+        self._has_observation = False
+
+    def remove(self) -> None:
+        for path in (self.state, self.observed, self.runs):
+            path.unlink(missing_ok=True)
+
+    def save(self, state: State) -> None:
+        if not self._has_observation:
+            write_atomically(self.observed, dumps(state.observation))
+            self._has_observation = True
+        programs = {"original": state.original.to_json(), "best": state.best.to_json()}
+        write_atomically(
+            self.state,
+            json.dumps({**vars(state), **programs, "observation": None, "format": FORMAT}),
+        )
+
+    def load(self, request: dict[str, Any], folder: Path) -> State:
+        try:
+            saved = json.loads(self.state.read_bytes())
+            version = saved.pop("format")
+            if version not in (1, FORMAT):
+                raise InputError(f"{self.state} has format {version}, which needs a newer release")
+            if version == 1:
+                saved |= {"seed": saved["observation"]["seed"], "observation": None}
+            else:
+                saved["observation"] = parse(self.observed.read_bytes(), Observation)
+            state = State(
+                **saved | {key: Program.from_json(saved[key]) for key in ("original", "best")}
+            )
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"cannot resume: {self.state} is damaged ({error!r}); run without --resume"
+            ) from None
+        changed = [key for key, value in state.request.items() if request.get(key, value) != value]
+        changed += [
+            name
+            for name, digest in state.digests.items()
+            if _digest(folder / name, " " not in digest) != digest
+        ]
+        if changed:
+            more = f" and {len(changed) - NAMED_CHANGES:,} more" * (len(changed) > NAMED_CHANGES)
+            raise InputError(
+                f"cannot resume: {', '.join(changed[:NAMED_CHANGES])}{more} changed since the state was saved; "
+                "run without --resume to start again"
+            )
+        return state
+
+
+def digests_of(paths: list[str], folder: Path) -> dict[str, str]:
+    return {path: _digest(folder / path, at < MOST_HASHED) for at, path in enumerate(paths)}
+
+
+def _digest(path: Path, may_read: bool) -> str:
+    try:
+        status = path.stat()
+        if status.st_size > LARGEST_HASHED or not may_read:
+            return f"{status.st_size} bytes at {status.st_mtime_ns}"
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return "missing"

@@ -1,0 +1,47 @@
+"""Set what a fork would otherwise inherit from its parent, and notice random draws."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Callable
+
+from . import imports
+
+STATES: dict[str, Callable[[Any], Any]] = {
+    "random": lambda module: module.getstate(),
+    "numpy.random": lambda module: (module.get_state()[1].tobytes(), module.get_state()[2]),
+    "torch": lambda module: module.get_rng_state().tolist(),
+}
+_at_start: dict[str, Any] = {}
+
+
+def seed(number: int) -> None:
+    """Forks inherit their parent's random state, which would freeze a flaky failure."""
+
+    def seed_one(module: Any) -> None:
+        if module.__name__ != "torch":
+            module.seed(number)
+        else:
+            module.default_generator.manual_seed(number)
+            if getattr(module.version, "cuda", None):
+                module.cuda.manual_seed_all(number)  # Lazy: it does not start CUDA.
+        _at_start[module.__name__] = STATES[module.__name__](module)
+
+    for name in STATES:
+        imports.when_imported(name, seed_one)
+
+
+def has_drawn() -> bool:
+    return any(STATES[name](sys.modules[name]) != state for name, state in _at_start.items())
+
+
+def stir_heap(number: int) -> None:
+    """Forks share one heap layout, on which a crash may depend. This gives each its own."""
+    import ctypes
+    import random
+
+    chance, libc = random.Random(number), ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    blocks = [libc.malloc(int(2 ** chance.uniform(4, 13))) for _ in range(20_000)]
+    for block in chance.sample(blocks, chance.randrange(2000)):
+        libc.free(ctypes.c_void_p(block))

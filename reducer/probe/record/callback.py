@@ -1,0 +1,44 @@
+"""Wrap a function that the program hands to torch: a hook, a checkpointed or compiled callable."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import torch
+
+from .. import threads
+from .events import Invocation
+
+
+class Callback:
+    """A function that torch calls back, with the calls that it makes marked as its own."""
+
+    def __init__(self, recorder: Any, function: Any, name: str = "") -> None:
+        self.recorder, self.function = recorder, function
+        self.__name__ = name or getattr(function, "__name__", "forward")
+        self.owner = -1
+        self.invocations: collections.deque[Invocation] = collections.deque(maxlen=2)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        context, ledger = threads.current(), self.recorder.ledger
+        if context.pauses or self.recorder.skipping.is_on:
+            return self.function(*args, **kwargs)
+        invocation, outer = Invocation(self), context.invocation
+        self.invocations.append(invocation)
+        hidden: dict[int, Any] = {}
+        for argument in args:
+            if isinstance(argument, torch.Tensor):
+                known = hidden.setdefault(id(argument), ledger.entry_of(argument))
+                invocation.parameters.append(ledger.bind(argument, None, known).number)
+            else:
+                invocation.parameters.append(None)
+        context.invocation = invocation
+        try:
+            result = self.function(*args, **kwargs)
+            with torch._C.DisableTorchFunction():
+                invocation.returned = ledger.encode(result, invocation.returned_uses, [])
+            return result
+        finally:
+            context.invocation = outer
+            ledger.entries.update(hidden)

@@ -1,0 +1,56 @@
+"""Describe a tensor: its form, the values that stand for it, and all its values as a literal."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+from ..literals import literal
+from ..wire.trace import Tensor
+from .events import Meta
+
+
+def describe(fields: tuple[Any, ...], values: Any = None, in_full: bool = False) -> Tensor:
+    meta = Meta(*fields)
+    known: dict[str, Any] = {}
+    if values is not None:
+        with contextlib.suppress(Exception):  # Quantised tensors have no plain values.
+            known.update(contents=_literal(values) if in_full else None)
+            known.update(_summary(values))
+    return Tensor(
+        tuple(int(size) for size in meta.shape),
+        str(meta.dtype),
+        meta.device.type,
+        meta.requires_grad,
+        meta.leaf,
+        meta.strides,
+        meta.inference,
+        str(meta.layout),
+        **known,
+    )
+
+
+def _literal(tensor: Any) -> str:
+    """With no more digits than its dtype holds."""
+    digits = 17 if tensor.dtype == torch.float64 else 9
+
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return "[" + ", ".join(map(text, value)) + "]"
+        return literal(float(f"{value:.{digits}g}") if isinstance(value, float) else value)
+
+    return text(tensor.tolist())
+
+
+def _summary(tensor: Any) -> dict[str, Any]:
+    """Bugs live at a tensor's ends and near zero."""
+    if not tensor.numel() or tensor.dtype == torch.bool or tensor.dtype.is_complex:
+        return {}
+    flat = tensor.reshape(-1)
+    picks = {"lowest": flat.min(), "highest": flat.max(), "least": flat[flat.abs().argmin()]}
+    tests = {"zeros": flat == 0, "negative values": flat < 0}
+    tests.update({"infinity": flat.abs() == float("inf"), "NaN": flat != flat})
+    holds = tuple(name for name, found in tests.items() if found.any())
+    return {"holds": holds, **{name: literal(value.item()) for name, value in picks.items()}}

@@ -1,0 +1,140 @@
+"""What the recorder keeps of a run.
+
+None of it holds one of the program's tensors alive. Links only point back in time, so an event is
+freed as soon as no live tensor, graph or recent event leads to it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, NamedTuple
+
+import torch
+
+from ..wire.trace import Mode
+
+PLAIN_MODES = {True: Mode(), False: Mode(grad=False)}
+STRIDED = torch.strided
+
+
+class Meta(NamedTuple):
+    shape: Any
+    dtype: Any
+    device: Any
+    requires_grad: bool
+    leaf: bool
+    strides: tuple[int, ...] | None  # None where contiguous
+    inference: bool
+    layout: Any
+
+
+def meta_of(tensor: Any) -> tuple[Any, ...]:
+    """The fields of `Meta`. A plain tuple is quicker to make."""
+    layout, nested = tensor.layout, getattr(tensor, "is_nested", False)
+    is_odd = layout is STRIDED and not nested and not tensor.is_contiguous()
+    return (
+        () if nested else tensor.shape,
+        tensor.dtype,
+        tensor.device,
+        tensor.requires_grad,
+        tensor.is_leaf,
+        tensor.stride() if is_odd else None,
+        hasattr(tensor, "is_inference") and tensor.is_inference(),
+        layout,
+    )
+
+
+class Use(NamedTuple):
+    """A tensor as it stood when a call took or returned it."""
+
+    value: int
+    storage: int
+    counter: int
+    meta: Meta
+    version: int
+    maker: Event | None
+    last_write: Event | None
+    copy: Any  # a list with its values, emptied when the ledger needs the memory
+    holds: tuple[str, ...]  # infinity and NaN, where the ledger notes them
+
+
+class Code(NamedTuple):
+    """An argument kept as its source text; None where it has none."""
+
+    text: str | None
+
+
+class Invocation:
+    """One run of a callback."""
+
+    def __init__(self, callback: Any) -> None:
+        self.callback = callback
+        self.mode = autograd_mode()
+        self.parameters: list[int | None] = []
+        self.returned: Any = None
+        self.returned_uses: list[Use] = []
+
+
+class Event:
+    """One call. Rare fields are class attributes until they are set."""
+
+    parent: Event | None = None  # the call that was running
+    within: Invocation | None = None
+    callback: Any = None
+    module: Any = None
+    random_state: Any = None  # before the call, where it may be replayed
+    switched: Any = None  # where the program entered the mode that it runs in
+    after = -1  # a backward pass whose gradients it may depend on
+    ended = 1 << 62  # counts up as calls end
+    args: Any = ()
+    kwargs: Any = None
+    uses: Any = ()
+    outputs: Any = ()  # pairs of a place in the result and a `Use`
+    writes: Any = ()
+
+    def __init__(self, serial: int, function: Any, name: str, kind: str, step: int) -> None:
+        self.serial, self.function, self.name, self.kind = serial, function, name, kind
+        self.step, self.mode = step, autograd_mode()
+        self.site: Any = None
+
+    @property
+    def carries_graph(self) -> bool:
+        results = [*(use for _, use in self.outputs), *self.writes]
+        return self.mode.grad and any(not use.meta.leaf for use in results)
+
+    def sources(self) -> Iterator[Event]:
+        for use in self.uses:
+            if use.maker is not None:
+                yield use.maker
+            if use.last_write is not None:
+                yield use.last_write
+
+    def forget_sources(self) -> None:
+        """Keep the call, and let go of what led to it."""
+        self.uses = [use._replace(maker=None, last_write=None) for use in self.uses]
+
+
+def autograd_mode() -> Mode:
+    autocast = None
+    if torch._C._is_any_autocast_enabled():
+        if hasattr(torch, "get_autocast_dtype"):
+            device = next(filter(torch.is_autocast_enabled, ("cuda", "cpu", "mps")), None)
+            autocast = device and (device, str(torch.get_autocast_dtype(device)))
+        elif torch.is_autocast_cpu_enabled():
+            autocast = ("cpu", str(torch.get_autocast_cpu_dtype()))
+        else:
+            autocast = ("cuda", str(torch.get_autocast_gpu_dtype()))
+    elif not torch.is_inference_mode_enabled():
+        return PLAIN_MODES[torch.is_grad_enabled()]
+    return Mode(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast or None)
+
+
+def tensors_in(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif isinstance(value, (list, tuple)):
+        for index, item in enumerate(value):
+            yield from tensors_in(item, (*path, index))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if isinstance(key, (int, str)):
+                yield from tensors_in(item, (*path, key))

@@ -1,0 +1,262 @@
+"""Turn the recorder's events around a failure into a trace."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import sys
+from dataclasses import replace
+from typing import Any, Iterator
+
+import torch
+
+from .. import errors, frames
+from ..literals import literal
+from ..wire import trace as wire
+from ..wire.trace import Call, Site, Trace, Value
+from . import contents, slicing, spelling
+from .callback import Callback
+from .events import Code, Event, Invocation, Use
+from .ledger import PLAIN, Given
+from .modules import names_in
+from .recorder import Recorder
+
+VALUES = 150_000  # elements written out, nearest first
+SUMMARIES, SUMMARIES_OF_A_CANDIDATE = 1000, 60  # tensors whose values are read
+
+
+def around_error(recorder: Recorder, error: BaseException) -> Trace:
+    failed, node = getattr(error, errors.CALL, None), getattr(error, errors.NODE, None)
+    marks = {"raised": failed and failed.event}
+    if failed and node:
+        marks.update(forward=node.forward, differentiated=node.differentiated)
+    running, traceback = [], error.__traceback__
+    while traceback is not None:
+        running.append(traceback.tb_frame)
+        traceback = traceback.tb_next
+    return export(recorder, marks, running)
+
+
+def export(recorder: Recorder, marks: dict[str, Any], running: list[Any]) -> Trace:
+    """`running` are the frames, outermost first, whose variables give the names."""
+    frame = running[0].f_back if running else sys._getframe()
+    while frame is not None:
+        running, frame = [frame, *running], frame.f_back
+    marked = {mark: event for mark, event in marks.items() if event}
+    wrappers = {it.function.identity: it.function for it in recorder.recent if it.kind == "wrapped"}
+    for wrapper in wrappers.values():
+        wrapper.run_eagerly()
+    writes = (entry.storage.last_write for entry in list(recorder.ledger.entries.values()))
+    starts = [*recorder.recent, *recorder.passes, *marked.values(), *filter(None, writes)]
+    with torch._C.DisableTorchFunction():
+        return Exporter(recorder, wrappers, slicing.reachable(starts), marked, running).trace()
+
+
+def _settings(recorder: Recorder) -> Iterator[str]:
+    if recorder.nodes.chosen == (True, True):
+        yield "torch.autograd.set_detect_anomaly(True)"
+    if torch.get_default_dtype() != torch.float32:
+        yield f"torch.set_default_dtype({torch.get_default_dtype()})"
+    if torch.are_deterministic_algorithms_enabled():
+        yield "torch.use_deterministic_algorithms(True)"
+
+
+class Exporter:
+    def __init__(
+        self,
+        recorder: Recorder,
+        wrappers: dict[Any, Any],
+        events: list[Event],
+        marked: dict[str, Event],
+        running: list[Any],
+    ) -> None:
+        self.recorder, self.wrappers, self.events, self.marked = recorder, wrappers, events, marked
+        self.by_serial = {event.serial: event for event in events}
+        self.bodies = collections.defaultdict(list)
+        for event in events:
+            self.bodies[event.within].append(event)
+        self.slice = slicing.Slice(events, [*marked.values()], marked.get("forward"), self.related)
+        self.names = names_in(running, recorder.modules)
+        self.live = {entry.number: entry for entry in list(recorder.ledger.entries.values())}
+        self.numbers: dict[Any, int] = {}
+        self.sites: dict[int, tuple[int, Site]] = {0: (0, Site())}
+        self.modules: dict[int, tuple[int, wire.Module]] = {}
+        self.callbacks: dict[Callback, None] = {}
+        self.tensors: dict[Any, wire.Tensor] = {}
+        in_full = recorder.job.contents
+        self.values_left = VALUES if in_full else 0
+        self.summaries_left = SUMMARIES if in_full else SUMMARIES_OF_A_CANDIDATE
+
+    def trace(self) -> Trace:
+        calls = {event: self.call(event) for event in self.slice.chosen}
+        invocations = [self.invocation(it) for each in self.callbacks for it in each.invocations]
+        named = ((number, self.names.get(entry.key)) for number, entry in self.live.items())
+        used = {use.value for call in calls.values() for use in (*call.uses, *call.outputs)}
+        return Trace(
+            tuple(calls[event] for event in self.events if event in calls),
+            tuple(invocations),
+            tuple(site for _, site in self.sites.values()),
+            tuple(module for _, module in self.modules.values()),
+            {number: name for number, name in named if name and number in used},
+            {mark: event.serial for mark, event in self.marked.items()},
+            tuple(_settings(self.recorder)),
+        )
+
+    def callback_of(self, event: Event) -> Any:
+        if event.kind != "wrapped":
+            return event.callback
+        return self.wrappers.get(event.function.identity, event.function).callback
+
+    def related(self, event: Event) -> Iterator[Event]:
+        owner = event.within.callback.owner if event.within else -1
+        serials = (event.after, owner, event.parent.serial if event.parent else -1)
+        yield from (self.by_serial[it] for it in serials if it in self.by_serial)
+        callback = self.callback_of(event)
+        for invocation in callback.invocations if callback else ():
+            yield from self.bodies[invocation]
+
+    def number(self, thing: Any) -> int:
+        return self.numbers.setdefault(thing, len(self.numbers))
+
+    def site(self, site: Site | None) -> int:
+        return self.sites.setdefault(id(site), (len(self.sites), site))[0] if site else 0
+
+    def module(self, record: Any) -> int:
+        if record is None:
+            return -1
+        name = self.names.get(record.key, "") if record() is not None else ""
+        is_torchs = record.kind.__module__.startswith("torch.")
+        described = wire.Module(name, record.kind.__name__, record.built, is_torchs, record.hooks)
+        return self.modules.setdefault(id(record), (len(self.modules), described))[0]
+
+    def values_of(self, use: Use) -> Any:
+        """Its copy, or else the tensor itself if that lives and has not been written since."""
+        entry = self.live.get(use.value)
+        tensor = entry() if entry and not use.copy else None
+        if entry is None or tensor is None or entry.storage.last_write is not use.last_write:
+            return use.copy[0] if use.copy else None
+        is_same = use.meta.inference or tensor._version == use.version
+        return next(iter(self.recorder.ledger.copy_of(tensor)), None) if is_same else None
+
+    def tensor(self, use: Use, is_input: bool) -> wire.Tensor:
+        reads = is_input and (use.copy or use.value in self.live)
+        key = (id(use.meta), use.value, use.version, id(use.last_write)) if reads else id(use.meta)
+        if key not in self.tensors:
+            values = self.values_of(use) if reads and self.summaries_left > 0 else None
+            in_full = values is not None and values.numel() <= self.values_left
+            self.values_left -= values.numel() if values is not None and in_full else 0
+            self.summaries_left -= values is not None
+            self.tensors[key] = contents.describe(use.meta, values, in_full)
+        found = self.tensors[key]
+        return replace(found, holds=(*{*found.holds, *use.holds},)) if use.holds else found
+
+    def use(self, use: Use, is_input: bool = True, path: tuple[Any, ...] = ()) -> wire.Use:
+        return wire.Use(
+            use.value,
+            use.storage,
+            use.counter,
+            self.tensor(use, is_input),
+            use.version,
+            use.maker.serial if use.maker else -1,
+            use.last_write.serial if use.last_write else -1,
+            self.slice.bridge(use),
+            self.site(use.maker.site if use.maker else None),
+            path,
+        )
+
+    def call(self, event: Event) -> Call:
+        callback = self.callback_of(event)
+        if callback is not None:
+            self.callbacks[callback] = None
+        plain = event.kind in ("call", "backward", "grad")
+        args, kwargs = _arguments(event.args, event.kwargs or {}, plain and event.function)
+        call = Call(
+            event.serial,
+            event.kind,
+            event.name,
+            spelling.spell(event.function, event.name) if plain else event.name,
+            args,
+            kwargs,
+            tuple(self.use(use) for use in event.uses),
+            tuple(self.use(use, False, path) for path, use in event.outputs),
+            tuple(self.use(use, False) for use in event.writes),
+            self.site(event.site),
+            event.mode,
+            event.step,
+            event.parent.serial if event.parent else -1,
+            self.number(event.within) if event.within else None,
+            self.number(callback) if callback else None,
+            event.after,
+            self.module(event.module),
+            self.site(event.switched),
+        )
+        if event.kind == "region":
+            call.function = event.function
+        elif event.kind in ("wrapped", "layer", "step"):
+            args, kwargs = _arguments(event.function.options[0], event.function.options[1], None)
+            call.options = (*args, *(replace(it, key=key) for key, it in kwargs.items()))
+            call.function = event.function.maker
+        elif event.kind == "function":
+            call.home = event.function.__module__
+            methods = ("forward", "backward")
+            call.definitions = {it: _definition(getattr(event.function, it)) for it in methods}
+        return call
+
+    def invocation(self, invocation: Invocation) -> wire.Invocation:
+        return wire.Invocation(
+            self.number(invocation),
+            self.number(invocation.callback),
+            invocation.callback.__name__,
+            invocation.mode,
+            tuple(invocation.parameters),
+            value_of(invocation.returned),
+            tuple(self.use(use) for use in invocation.returned_uses),
+        )
+
+
+def _definition(function: Any) -> wire.Stack:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return frames.stack_of([(code.co_filename, code.co_firstlineno, code.co_name)] if code else [])
+
+
+def value_of(value: Any) -> Value:
+    if isinstance(value, Given):
+        return Value("tensor", use=value.place)
+    if isinstance(value, Code):
+        return Value("literal", value.text) if value.text else Value("unknown")
+    if isinstance(value, Callback):
+        return Value("callback")
+    if isinstance(value, slice):
+        return Value("slice", items=tuple(map(value_of, (value.start, value.stop, value.step))))
+    if isinstance(value, dict):
+        items = (replace(value_of(item), key=repr(key)) for key, item in value.items())
+        return Value("dict", items=tuple(items))
+    if isinstance(value, (list, tuple)):
+        return Value(type(value).__name__, items=tuple(map(value_of, value)))
+    return Value("literal", literal(value))
+
+
+def _arguments(args: Any, kwargs: Any, function: Any) -> tuple[tuple[Value, ...], dict[str, Value]]:
+    """As a person would give them: required ones by position, and defaults not at all."""
+    defaults = spelling.defaults_of(function) if callable(function) else {}
+
+    def is_default(name: str, value: Any) -> bool:
+        default = defaults.get(name, None if value is None else Code)
+        if isinstance(value, tuple) and value and all(type(it) is int for it in value):
+            if not isinstance(value, Given):
+                value = value[0] if len(set(value)) == 1 else value  # A stride of (1, 1).
+        return type(value) in PLAIN and type(default) is type(value) and default == value
+
+    args, kwargs, names = list(args), dict(kwargs), list(defaults)
+    for name in names[len(args) :]:
+        if name not in kwargs or defaults[name] is not inspect.Parameter.empty:
+            break
+        args.append(kwargs.pop(name))
+    while args and len(args) <= len(names) and is_default(names[len(args) - 1], args[-1]):
+        args.pop()
+    named = {
+        name: value_of(value)
+        for name, value in kwargs.items()
+        if not is_default(name, value) and not (name == "device" and value == "cpu")
+    }
+    return tuple(map(value_of, args)), {k: it for k, it in named.items() if it.kind != "unknown"}

@@ -1,0 +1,118 @@
+"""Record as one call what a user thinks of as one: an optimizer's step, a recurrent layer, DDP."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import threads
+from .callback import Callback
+
+RECURRENT = ("RNN", "LSTM", "GRU", "RNNCell", "LSTMCell", "GRUCell")
+RECURRENT_SETTINGS = {
+    "num_layers": 1, "bias": True, "batch_first": False, "bidirectional": False, "proj_size": 0,
+    "nonlinearity": "tanh",
+}  # fmt: skip
+DDP = "torch.nn.parallel.DistributedDataParallel"
+DDP_SETTINGS = ("find_unused_parameters", "static_graph")
+HELD = "held"  # the keyword under which a call lists the parameters of its owner
+
+
+class Owner(NamedTuple):
+    """How the object that was called is built."""
+
+    maker: str
+    options: Any
+
+
+class Parallel:
+    """One DDP model, in the form of `regions.Wrapper`."""
+
+    maker = DDP
+
+    def __init__(self, model: Any, callback: Callback) -> None:
+        self.options = ((), {name: True for name in DDP_SETTINGS if getattr(model, name, False)})
+        self.identity, self.callback = self, callback
+
+    def run_eagerly(self) -> None:
+        """Its body was recorded as it ran."""
+
+
+def install(regions: Any) -> None:
+    recorder = regions.recorder
+
+    def as_one(owner: Owner, name: str, kind: str, held: Any, call: Any, args: Any, kw: Any) -> Any:
+        def unrecorded(*args: Any, **kwargs: Any) -> Any:
+            del kwargs[HELD]
+            with recorder.paused():
+                return call(*args, **kwargs)
+
+        return recorder.record(owner, name, kind, args, {**kw, HELD: held}, unrecorded)
+
+    def recurrent(name: str, original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
+        if args and not isinstance(args[0], torch.Tensor):  # A packed sequence has no spelling.
+            return original(layer, *args, **kwargs)
+        settings = {key: getattr(layer, key, usual) for key, usual in RECURRENT_SETTINGS.items()}
+        changed = {key: it for key, it in settings.items() if it != RECURRENT_SETTINGS[key]}
+        owner = Owner(f"torch.nn.{name}", ((layer.input_size, layer.hidden_size), changed))
+        call = functools.partial(original, layer)
+        return as_one(owner, name, "layer", dict(layer._parameters), call, args, kwargs)
+
+    def step(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        kind, call = type(optimizer), functools.partial(original, optimizer)
+        is_torchs = getattr(torch.optim, kind.__name__, None) is kind
+        if not is_torchs or any(
+            map(callable, (*args, *kwargs.values()))
+        ):  # A closure must be seen.
+            return call(*args, **kwargs)
+        rate = inspect.signature(kind).parameters["lr"].default if kind is torch.optim.SGD else 0.0
+        owner = Owner(f"torch.optim.{kind.__name__}", ((1,) * (type(rate) is not float), {}))
+        held = [it for group in optimizer.param_groups for it in group["params"]]
+        return as_one(owner, "step", "step", held, call, (), {})
+
+    def zero_grad(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with recorder.paused():
+            return original(*args, **kwargs)
+
+    def with_recorded_step(original: Any, function: Any) -> Any:
+        return regions.replacement(original(function), step)
+
+    models: dict[int, Parallel] = {}
+
+    def parallel(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(model) not in models:
+            models[id(model)] = Parallel(model, Callback(recorder, None, "forward"))
+        held = list(model.module.parameters())
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            del kwargs[HELD]
+            return original(model, *args, **kwargs)
+
+        models[id(model)].callback.owner = recorder.count + 1
+        return recorder.record(
+            models[id(model)], DDP, "wrapped", args, {**kwargs, HELD: held}, call
+        )
+
+    def parallel_body(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(model) not in models or threads.current().running is None:
+            return original(model, *args, **kwargs)
+        callback = models[id(model)].callback
+        callback.function = functools.partial(original, model)
+        try:
+            return callback(*args, **kwargs)
+        finally:
+            callback.function = None
+
+    for name in RECURRENT:
+        regions.patch(getattr(torch.nn, name), "forward", functools.partial(recurrent, name))
+    base = torch.optim.Optimizer
+    regions.patch(base, "zero_grad", zero_grad)
+    if hasattr(base, "profile_hook_step"):  # Each optimizer's class passes its `step` through this.
+        base.profile_hook_step = staticmethod(
+            functools.partial(with_recorded_step, base.profile_hook_step)
+        )
+    regions.patch(torch.nn.parallel.DistributedDataParallel, "forward", parallel)
+    regions.patch(torch.nn.parallel.DistributedDataParallel, "_run_ddp_forward", parallel_body)

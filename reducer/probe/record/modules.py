@@ -1,0 +1,108 @@
+"""Know modules and tensors by the names that the program has for them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import weakref
+from types import FrameType
+from typing import Any, Iterable, Iterator
+
+import torch
+
+from .. import frames
+from ..wire.trace import Stack
+from . import sites
+
+LARGEST_NAMESPACE = 500  # attributes or items of an object that are looked through
+
+
+class Record(weakref.ref):  # type: ignore[type-arg]
+    """One module."""
+
+    __slots__ = ("built", "hooks", "key", "kind")
+    built: Stack
+    hooks: dict[str, Stack]
+    key: int
+    kind: type
+
+
+class Modules:
+    def __init__(self) -> None:
+        records: dict[int, Record] = {}
+        self.records, self.drop = records, lambda record: records.pop(record.key, None)
+
+    def record_of(self, module: Any) -> Record:
+        record = self.records.get(id(module))
+        if record is None:
+            record = self.records[id(module)] = Record(module, self.drop)
+            record.key, record.kind, record.built, record.hooks = id(module), type(module), (), {}
+        return record
+
+    def note_how_they_are_built(self, is_compiling: Any) -> None:
+        initialise = torch.nn.Module.__init__
+
+        @functools.wraps(initialise)
+        def noted(module: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(module, *args, **kwargs)
+            if not is_compiling():
+                frame: Any = sys._getframe(1)
+                while frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module:
+                    frame = frame.f_back
+                self.record_of(module).built = sites.at(frame).site.stack
+
+        def noting(name: str, register: Any) -> Any:
+            @functools.wraps(register)
+            def registered(module: Any, *args: Any, **kwargs: Any) -> Any:
+                if not is_compiling():
+                    self.record_of(module).hooks[name] = sites.at(sys._getframe(1)).site.stack
+                return register(module, *args, **kwargs)
+
+            return registered
+
+        torch.nn.Module.__init__ = noted
+        for name, register in list(vars(torch.nn.Module).items()):
+            if name.startswith("register_") and "ward_" in name:
+                setattr(torch.nn.Module, name, noting(name, register))
+
+
+def names_in(running: Iterable[FrameType], modules: Modules) -> dict[int, str]:
+    """By `id`: names of modules, tensors and optimizers. Outer frames name a thing first."""
+    variables = [
+        pair
+        for frame in running
+        if frames.place(frame.f_code.co_filename)
+        for pair in _variables(frame)
+    ]
+    roots = [(name, it) for name, it in variables if isinstance(it, torch.nn.Module)]
+    # A model that no variable holds is known by its class.
+    live = (record() for record in list(modules.records.values()))
+    roots += [(type(it).__name__, it) for it in live if it is not None]
+    inner = {id(child) for _, root in roots for child in _children(root)}
+    names: dict[int, str] = {}
+    for name, root in sorted(roots, key=lambda it: it[0] == "self" or id(it[1]) in inner):
+        if id(root) not in names:
+            with contextlib.suppress(Exception):  # It may be half built.
+                prefix = type(root).__name__ if name == "self" else name
+                for walk in (root.named_modules, root.named_parameters, root.named_buffers):
+                    for path, thing in walk(prefix=prefix):
+                        names.setdefault(id(thing), path)
+    for name, thing in variables:
+        names.setdefault(id(thing), name)
+    return names
+
+
+def _children(module: Any) -> Iterable[Any]:
+    children: Iterable[Any] = vars(module).get("_modules", {}).values()
+    return children
+
+
+def _variables(frame: FrameType) -> Iterator[tuple[str, Any]]:
+    wanted = (torch.nn.Module, torch.Tensor, torch.optim.Optimizer)
+    for name, thing in list(frame.f_locals.items()):
+        if issubclass(type(thing), wanted):
+            yield name, thing
+        elif name == "self":
+            attributes = list(getattr(thing, "__dict__", {}).items())[:LARGEST_NAMESPACE]
+            yield from ((key, it) for key, it in attributes if issubclass(type(it), wanted))

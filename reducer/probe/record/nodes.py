@@ -1,0 +1,181 @@
+"""Name the backward node that fails, and the forward call that made it.
+
+Anomaly mode knows both. It is kept on with its NaN check off, its slow stack formatting is
+swapped for an object that is cheap to make, and the program goes on seeing its own setting.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import re
+import sys
+import threading
+import warnings
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple
+
+from .. import errors, threads
+from ..wire.report import FailedNode, GraphNode
+from ..wire.trace import Site
+from . import sites
+
+ANOMALY_WARNING = r"\s*(?:Error detected in|Previous calculation was)"
+NODE_NAME = re.compile(r"Error detected in (.+?)\. (?:Traceback|No forward)")
+OUR_HINT = re.compile(r"Hint: the backtrace further above shows the operation.*", re.DOTALL)
+USUAL_HINT = (
+    "Hint: enable anomaly detection to find the operation that failed to compute its gradient, "
+    "with torch.autograd.set_detect_anomaly(True, check_nan=False)."
+)
+GRAPH_SEARCHED, GRAPH_ENDS = 20_000, 7  # nodes; the drawn path keeps both of its ends
+
+
+class Creation:
+    """Where a node was made. The node holds it, and so keeps its recorded call alive."""
+
+    __slots__ = ("__weakref__", "by_engine", "call", "site", "tracker")
+
+    def __init__(self, tracker: NodeTracker, site: Site, call: Any, by_engine: bool) -> None:
+        self.tracker, self.site, self.call = tracker, site, call
+        self.by_engine = by_engine  # by a derivative formula under create_graph=True
+
+    def __iter__(self) -> Iterator[str]:
+        """torch reads the lines only to print them for a node that has failed."""
+        self.tracker.on_printed(self)
+        for path, line, function, _ in reversed(self.site.stack):
+            yield f'  File "{path}", line {line}, in {function}\n'
+
+
+class Failed(NamedTuple):
+    described: FailedNode
+    forward: Any  # recorded calls
+    differentiated: Any
+
+    def __reduce__(self) -> Any:
+        return type(None), ()  # An error may be pickled, with its attributes.
+
+
+def is_engine(caller: Any) -> bool:
+    """Whether a call comes straight from the C++ engine. Its GPU threads have no Python frame."""
+    return caller is None or caller.f_code is NodeTracker.run_backward.__code__
+
+
+class NodeTracker:
+    """Stands in for autograd's engine."""
+
+    def __init__(self, with_graph: bool) -> None:
+        import torch.fx.traceback
+
+        self.with_graph = with_graph
+        self.around_backward: Callable[[], ContextManager[Any]] = contextlib.nullcontext
+        self.on_choice: Callable[[bool], None] = lambda checks_nan: None
+        self.on_creation: Callable[[Creation], None] | None = None
+        self.printed: list[Creation] = []
+        self.caught: list[warnings.WarningMessage] = []
+        self.catching = contextlib.ExitStack()
+        self.chosen = (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled())
+        self.switch = torch.set_anomaly_enabled
+        self.choose(*self.chosen)
+        torch.set_anomaly_enabled = self.choose
+        torch.is_anomaly_enabled = lambda: self.chosen[0]
+        torch.is_anomaly_check_nan_enabled = lambda: self.chosen[1]
+        torch.fx.traceback.format_stack = self.creation
+        self.engine = torch.autograd.Variable._execution_engine
+        torch.autograd.Variable._execution_engine = self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.engine, name)
+
+    def choose(self, enabled: bool, check_nan: bool = True) -> None:
+        self.chosen = (enabled, check_nan)
+        self.switch(True, enabled and check_nan)
+        self.on_choice(enabled and check_nan)
+
+    def follow(self, wanted: bool) -> None:
+        enabled, checks_nan = self.chosen
+        self.switch(enabled or wanted, enabled and checks_nan)
+
+    def creation(self) -> Creation:
+        caller, call = sys._getframe().f_back, threads.current().running
+        made = Creation(self, call.site if call else sites.at(caller).site, call, is_engine(caller))
+        if self.on_creation is not None:
+            self.on_creation(made)
+        return made
+
+    def on_printed(self, creation: Creation) -> None:
+        """The warning that names the node follows. Others reach the program as they always did."""
+        if not self.printed:
+            self.caught = self.catching.enter_context(warnings.catch_warnings(record=True))
+            warnings.filterwarnings("always", ANOMALY_WARNING)
+        self.printed.append(creation)
+
+    def run_backward(self, roots: Any, *args: Any, **kwargs: Any) -> Any:
+        context = threads.current()
+        outer = context.backward_caller
+        if threading.get_ident() in threads.own:
+            context.backward_caller = sys._getframe()
+        threads.waiting.append(context)
+        try:
+            with self.around_backward():
+                return self.engine.run_backward(roots, *args, **kwargs)
+        except Exception as error:
+            self.mark(error, roots)
+            raise
+        finally:
+            context.backward_caller = outer
+            threads.waiting.reverse()
+            threads.waiting.remove(context)
+            threads.waiting.reverse()
+
+    def mark(self, error: Exception, roots: Any) -> None:
+        self.catching.close()
+        printed, caught, self.printed, self.caught = self.printed, self.caught, [], []
+        for it in caught:
+            if self.chosen[0] or not re.match(ANOMALY_WARNING, str(it.message)):
+                warnings.showwarning(it.message, it.category, it.filename, it.lineno)
+        if not self.chosen[0] and error.args and isinstance(error.args[0], str):
+            error.args = (OUR_HINT.sub(USUAL_HINT, error.args[0]), *error.args[1:])
+        name = NODE_NAME.search("".join(str(it.message) for it in caught))
+        if name is None or hasattr(error, errors.NODE):
+            return
+        own = printed[0]  # Then come those of the nodes whose backward made it.
+        forward = next((it for it in printed if not it.by_engine), None)
+        described = FailedNode(
+            name.group(1),
+            forward.site.stack if forward else (),
+            own.site.stack if own.by_engine else (),
+            _path_to(own, roots) if self.with_graph else (),
+        )
+        calls = (forward and forward.call, own.call if own.by_engine else None)
+        setattr(error, errors.NODE, Failed(described, *calls))
+
+
+def _path_to(wanted: Creation, roots: Any) -> tuple[GraphNode, ...]:
+    """The nodes on a shortest path from a root to the failing one, with their other inputs."""
+
+    def inputs(node: Any) -> list[Any]:
+        return [child for child, _ in node.next_functions if child is not None]
+
+    parents = {root.grad_fn: None for root in roots if getattr(root, "grad_fn", None)}
+    queue = collections.deque(parents)
+    while queue and len(parents) < GRAPH_SEARCHED:
+        node = queue.popleft()
+        if node.metadata.get("traceback_") is wanted:
+            break
+        for child in inputs(node):
+            if child not in parents:
+                parents[child] = node
+                queue.append(child)
+    else:
+        return ()
+    path = [node]
+    while parents[path[-1]] is not None:
+        path.append(parents[path[-1]])
+    path.reverse()
+    shown, drawn = path[:GRAPH_ENDS] + path[GRAPH_ENDS:][-GRAPH_ENDS:], []
+    for at, node in enumerate(shown):
+        made = node.metadata.get("traceback_")
+        others = tuple(child.name() for child in inputs(node) if child not in path)[:3]
+        skipped = len(path) - len(shown) if at == GRAPH_ENDS else 0
+        stack = made.site.stack if isinstance(made, Creation) else ()
+        drawn.append(GraphNode(node.name(), stack, others, skipped))
+    return tuple(drawn)

@@ -1,0 +1,284 @@
+"""Record the latest steps of a run, and whatever older calls its live tensors still lead to."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import mmap
+import os
+import struct
+import sys
+from typing import Any, Callable, Iterator, NamedTuple
+
+import torch
+
+from .. import errors, threads
+from ..wire.job import Job
+from ..wire.trace import RANDOM_CALLS
+from . import sites
+from .callback import Callback
+from .events import Event, tensors_in
+from .ledger import Ledger
+from .modules import Modules
+from .nodes import NodeTracker, is_engine
+from .skipping import Skipping
+
+RECENT_CALLS = 20_000  # kept whether or not anything leads to them
+RECENT_PASSES = 1000  # of backward, likewise
+
+# These only read, and return no tensor. They are recorded only when they raise.
+QUERIES = frozenset({
+    "size", "dim", "ndim", "shape", "numel", "item", "tolist", "dtype", "device", "requires_grad",
+    "grad_fn", "is_leaf", "is_cuda", "is_sparse", "layout", "is_complex", "is_floating_point",
+    "is_contiguous", "stride", "is_nested", "is_meta", "data_ptr", "element_size", "_version",
+    "__len__", "__bool__", "__int__", "__float__", "__index__", "__hash__", "__repr__",
+    "__format__", "_set_grad_enabled", "retains_grad", "_backward_hooks", "output_nr",
+})  # fmt: skip
+HOOKS = ("register_hook", "register_post_accumulate_grad_hook")
+REGIONS = ("wrapped", "region")
+MUTATORS = ("__setitem__", "retain_grad", *HOOKS)
+# Written in Python around dozens of calls, which say more than its 25 arguments.
+COMPOSITES = ("multi_head_attention_forward",)
+DisableTorchFunction = torch._C.DisableTorchFunction
+
+
+def _never() -> bool:
+    return False
+
+
+# Dynamo replaces this call with True in the code that it traces. It came with torch 2.3.
+is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", _never)
+
+
+class Stopped(BaseException):
+    """Stands for the crash or hang that the next call would cause."""
+
+
+class FailedCall(NamedTuple):
+    event: Event
+    tensors: list[Any]  # its operands, so that their values can still be read
+
+    def __reduce__(self) -> Any:
+        return type(None), ()  # An error may be pickled, with its attributes.
+
+
+class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Sees every torch call. Nothing here is turned into text; `export` does that once."""
+
+    def __init__(self, job: Job, folder: str, nodes: NodeTracker, stop: Callable[..., Any]) -> None:
+        super().__init__()
+        self.recent: collections.deque[Event] = collections.deque()
+        self.passes: collections.deque[Event] = collections.deque(maxlen=RECENT_PASSES)
+        self.count = self.ended = self.depth = 0
+        self.last_backward = -1
+        self.has_compiled = self.uses_dynamo = False
+        self.records_queries = self.keeps_random_state = False  # These four are for watchers.
+        self.before_compiled: Callable[..., None] | None = None
+        self.intercept: Callable[[Event, Any], Any] | None = None
+        self.job, self.nodes, self.stop, self.stop_at = job, nodes, stop, job.stop_at
+        self.ledger, self.modules = Ledger(job.contents), Modules()
+        self.skipping = Skipping(job)
+        self.progress = _shared_counter(folder) if job.dump_stack else None
+        nodes.around_backward, nodes.on_choice = self.around_backward, self.copy_floats
+
+    def copy_floats(self, wanted: bool = True) -> None:
+        self.ledger.copies_floats |= wanted
+
+    def record_for(self, passes: int) -> None:
+        """From now until this many more backward passes have ended."""
+        skipping = self.skipping
+        skipping.wanted_until = max(skipping.wanted_until or 0, skipping.passes + passes)
+        skipping.is_on = False
+        self.nodes.follow(True)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if is_compiling() or self.skipping.is_on:
+            return function(*args, **kwargs)
+        context = threads.current()
+        # The engine replays views through the mode, holding a lock that reading them would need.
+        if context.pauses or is_engine(sys._getframe().f_back):
+            return function(*args, **kwargs)
+        outer = context.running
+        if outer is not None and outer.kind in REGIONS and outer.within is context.invocation:
+            return function(*args, **kwargs)  # The transform's own work, not its callback's.
+        name, kind = getattr(function, "__name__", ""), "call"
+        if name in ("__get__", "__set__"):
+            owner = function.__self__
+            name, kind = getattr(getattr(owner, "fget", owner), "__name__", ""), name[2:5]
+        if name == "_set_grad_enabled" and torch.is_grad_enabled():
+            context.switches["grad"] = sites.at(sys._getframe(1)).site
+        if name in QUERIES and kind != "set" and not self.records_queries:
+            try:
+                return function(*args, **kwargs)
+            except Exception:
+                pass  # Raised again below, this time on record.
+        elif name in COMPOSITES and hasattr(torch.overrides, "redispatch_function"):
+            with self:
+                return torch.overrides.redispatch_function(function, types, args, kwargs)
+        elif name == "__deepcopy__":  # Its second argument holds all that was copied before.
+            copy = functools.partial(function, memo=args[1])
+            return self.record("copy.deepcopy", "deepcopy", kind, args[:1], {}, copy)
+        elif name in HOOKS and len(args) == 2:
+            args = (args[0], Callback(self, args[1]))
+        elif name in ("backward", "grad") and kind == "call":
+            kind = name
+        tracer = sys.gettrace()
+        if tracer is None or kind != "call":
+            return self.record(function, name, kind, args, kwargs)
+        sys.settrace(None)  # Coverage would double the recorder's cost, and no user code runs here.
+        try:
+            return self.record(function, name, kind, args, kwargs)
+        finally:
+            sys.settrace(tracer)
+
+    def record(
+        self, function: Any, name: str, kind: str, args: Any, kwargs: Any, call: Any = None
+    ) -> Any:
+        if self.skipping.is_on:
+            return (call or function)(*args, **kwargs)
+        context, taken = threads.current(), []  # type: threads.Context, list[Any]
+        event = self.begin(context, function, name, kind, args, kwargs, taken)
+        outer, context.running = context.running, event
+        try:
+            if self.progress is not None or self.stop_at:
+                self.mark_progress(event, taken)
+            call = call or function
+            result = (self.intercept(event, call) if self.intercept else call)(*args, **kwargs)
+        except BaseException as error:
+            if not hasattr(error, errors.CALL):
+                setattr(error, errors.CALL, FailedCall(event, taken))
+            self.keep(event)
+            raise
+        finally:
+            context.running = outer
+        with DisableTorchFunction():
+            self.note_effects(event, taken, result)
+        if kind == "backward":
+            self.last_backward = event.serial
+        if event.outputs or event.writes or kind == "backward":
+            self.keep(event)
+        return result
+
+    def begin(
+        self, context: Any, function: Any, name: str, kind: str, args: Any, kwargs: Any, taken: Any
+    ) -> Event:
+        self.count += 1
+        event = Event(self.count, function, name, kind, self.skipping.passes)
+        frame: Any = sys._getframe(2)
+        event.site, depth, _ = sites.at(frame)
+        if depth >= 0:
+            for _ in range(depth):
+                frame = frame.f_back
+            event.module = self.modules.record_of(frame.f_locals["self"])
+        if context.running is not None or context.invocation is not None:
+            event.parent, event.within = context.running, context.invocation
+        if event.mode.autocast or not event.mode.grad:
+            event.switched = context.switches.get("autocast" if event.mode.grad else "grad")
+        if self.keeps_random_state and (kind != "call" or any(it in name for it in RANDOM_CALLS)):
+            event.random_state = torch.get_rng_state() if kind not in ("get", "set") else None
+        uses = event.uses = []
+        with DisableTorchFunction():
+            event.args = self.ledger.encode(args, uses, taken)
+            if kwargs:
+                event.kwargs = self.ledger.encode(kwargs, uses, taken)
+        for argument in args[:2]:
+            if type(argument) is Callback:
+                event.callback, argument.owner = argument, event.serial
+        if name == "grad" or kind in ("backward", "step"):
+            event.after = self.last_backward
+        return event
+
+    def mark_progress(self, event: Event, taken: list[Any]) -> None:
+        """A crash leaves no report, only this count; a second run stops there and reports."""
+        if self.progress is not None and event.parent is None:
+            struct.pack_into("qq", self.progress, 0, event.serial, event.step)
+        if event.serial == self.stop_at:
+            self.stop_at = None
+            self.keep(event)
+            stopped = Stopped()
+            setattr(stopped, errors.CALL, FailedCall(event, taken))
+            self.stop(stopped)
+
+    def keep(self, event: Event) -> None:
+        event.ended = self.ended = self.ended + 1
+        self.recent.append(event)
+        if event.kind in ("backward", "grad"):
+            self.passes.append(event)
+        if len(self.recent) > RECENT_CALLS:
+            oldest = self.recent.popleft()
+            # Autograd holds a graph's history too, so keeping that adds only in proportion.
+            if oldest.kind not in ("backward", "grad") and not oldest.carries_graph:
+                oldest.forget_sources()
+        while len(self.passes) > 2 and self.passes[0].ended < self.ended - RECENT_CALLS:
+            self.passes.popleft().forget_sources()
+
+    def note_effects(self, event: Event, taken: list[Any], result: Any) -> None:
+        name, ledger = event.name, self.ledger
+        in_place = name[-1:] == "_" and name[-2:] != "__"
+        changes_first = in_place or name in MUTATORS or event.kind == "set"
+        for tensor, use in zip(taken, event.uses):
+            if changes_first or (not use.meta.inference and tensor._version != use.version):
+                entry = ledger.entry_of(tensor)
+                event.writes += (ledger.result(tensor, entry),)
+                entry.storage.last_write = event
+            changes_first = False
+        for path, tensor in (((), result),) if type(result) is torch.Tensor else tensors_in(result):
+            shared = ledger.entries.get(id(tensor))
+            if shared is None:
+                address = _address(tensor)
+                for given in taken:
+                    if address == _address(given):
+                        shared = ledger.entry_of(given)
+                        break
+            elif event.kind in ("call", "get") and any(tensor is given for given in taken):
+                continue
+            entry = ledger.bind(tensor, event, shared)
+            if name == "data":
+                entry.counter = entry.number
+            event.outputs += ((path, ledger.result(tensor, entry)),)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Step aside altogether: a compiler behaves differently under any mode or tracer."""
+        on_top = torch.overrides._get_current_function_mode() is self
+        tracer, context = sys.gettrace(), threads.current()
+        context.pauses += 1
+        sys.settrace(None)
+        if on_top:
+            torch.overrides._pop_mode()
+        try:
+            yield
+        finally:
+            if on_top:
+                torch.overrides._push_mode(self)
+            sys.settrace(tracer)
+            context.pauses -= 1
+
+    @contextlib.contextmanager
+    def around_backward(self) -> Iterator[None]:
+        """A mode is off while it handles a call; backward runs hooks, which must be seen."""
+        active = self in torch.overrides._get_current_function_mode_stack()
+        stays_off = active or threads.current().pauses or self.uses_dynamo or self.skipping.is_on
+        self.depth += 1
+        try:
+            with contextlib.nullcontext() if stays_off else self:
+                yield
+        finally:
+            self.depth -= 1
+        if not self.depth and not threads.current().pauses:
+            self.skipping.after_backward(self.count)
+            self.nodes.follow(not self.skipping.is_on)
+
+
+def _address(tensor: Any) -> int:
+    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else id(tensor)
+
+
+def _shared_counter(folder: str) -> mmap.mmap:
+    with open(os.path.join(folder, "progress"), "a+b") as file:
+        file.truncate(16)
+        return mmap.mmap(file.fileno(), 16)

@@ -1,0 +1,240 @@
+"""Record what a torch function mode cannot see: calls that take, wrap or compile user code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import sys
+from typing import Any, Callable, Iterator
+
+import torch
+import torch.utils.checkpoint
+
+from .. import PACKAGE, threads
+from . import layers, sites
+from .callback import Callback
+from .events import Code
+from .recorder import Recorder, is_compiling
+
+TRANSFORMS = ("vmap", "grad", "grad_and_value", "jacrev", "jacfwd", "hessian")
+DIRECT_TRANSFORMS = ("jvp",)
+
+
+class Wrapper:
+    """A function made by `torch.compile(f)`, `vmap(f)` or the like."""
+
+    def __init__(self, recorder: Recorder, maker: str, function: Any, options: Any) -> None:
+        self.maker = maker
+        self.options = recorder.ledger.encode(options, [], [])
+        self.callback = Callback(recorder, function)
+        # Scripted instances of one class share their compiled code, and so its warm-up.
+        self.identity: Any = type(function) if maker == "torch.jit.script" else self
+        if inspect.isroutine(function) and maker == "torch.jit.script":
+            self.identity = function
+        self.last_call: Any = None
+
+    def run_eagerly(self) -> None:
+        """After the failure: record what the compiled code would have called."""
+        if self.last_call is None:
+            return
+        recorder, context, (args, kwargs, mode) = (
+            self.callback.recorder,
+            threads.current(),
+            self.last_call,
+        )
+        pauses, context.pauses, context.running = context.pauses, 0, None
+        context.invocation, self.last_call = None, None
+        if "coverage" in recorder.job.watch:
+            sys.modules[f"{PACKAGE}.watch.coverage"].start()
+        try:
+            with contextlib.suppress(Exception), torch.set_grad_enabled(mode), recorder:
+                self.callback(*args, **kwargs)
+        finally:
+            sys.settrace(None)
+            context.pauses = pauses
+
+
+class Regions:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.replaced: dict[int, Any] = {}
+        self.scripted: dict[int, tuple[Any, Wrapper]] = {}
+
+    def replacement(self, original: Any, instead: Callable[..., Any]) -> Any:
+        @functools.wraps(original)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            if is_paused():
+                return original(*args, **kwargs)
+            return instead(original, *args, **kwargs)
+
+        return patched
+
+    def patch(self, owner: Any, name: str, instead: Callable[..., Any]) -> None:
+        original = getattr(owner, name, None)
+        if original is not None:
+            self.replaced[id(original)] = self.replacement(original, instead)
+            setattr(owner, name, self.replaced[id(original)])
+
+    @contextlib.contextmanager
+    def unpatched_layers(self) -> Iterator[None]:
+        """TorchScript compiles a layer's `forward` from its source and its globals."""
+        kinds = [getattr(torch.nn, name) for name in layers.RECURRENT]
+        patched = {kind: kind.forward for kind in kinds if hasattr(kind.forward, "__wrapped__")}
+        for kind, forward in patched.items():
+            kind.forward = forward.__wrapped__
+        try:
+            yield
+        finally:
+            for kind, forward in patched.items():
+                kind.forward = forward
+
+    def opaque(self, wrapper: Wrapper, compiled: Any, *args: Any, **kwargs: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self.recorder.paused():
+                return compiled(*args, **kwargs)
+
+        if is_paused():
+            return compiled(*args, **kwargs)
+        if self.recorder.before_compiled is not None:
+            self.recorder.before_compiled(wrapper, compiled, args, kwargs)
+        if self.recorder.job.contents:
+            wrapper.last_call = (args, kwargs, torch.is_grad_enabled())
+        return self.recorder.record(wrapper, wrapper.maker, "wrapped", args, kwargs, call)
+
+    def compile(self, original: Any, model: Any = None, **options: Any) -> Any:
+        if model is None:
+            return lambda model: self.compile(original, model, **options)
+        self.recorder.has_compiled = self.recorder.uses_dynamo = True
+        with self.recorder.paused():
+            compiled = original(model, **options)
+        wrapper = Wrapper(self.recorder, "torch.compile", model, ((), options))
+        is_module = isinstance(compiled, torch.nn.Module)
+        target = compiled.forward if is_module else compiled
+
+        @functools.wraps(target)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return self.opaque(wrapper, target, *args, **kwargs)
+
+        if not is_module:
+            return call
+        compiled.forward = call
+        return compiled
+
+    def script(self, maker: str, original: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+        if inspect.isclass(target):
+            kwargs["_frames_up"] = kwargs.get("_frames_up", 0) + 2
+        tracer = sys.gettrace()
+        with self.recorder.paused(), self.unpatched_layers():
+            if maker == "torch.jit.trace":
+                sys.settrace(tracer)  # Tracing runs the user's lines.
+            scripted = original(target, *args, **kwargs)
+        entry = scripted
+        if isinstance(scripted, torch.nn.Module):
+            entry = getattr(scripted, "forward", None)
+        self.scripted[id(entry)] = (entry, Wrapper(self.recorder, maker, target, ((), {})))
+        return scripted
+
+    def call_scripted(self, original: Any, scripted: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(scripted) not in self.scripted:
+            return original(scripted, *args, **kwargs)
+        self.recorder.has_compiled = True
+        wrapper = self.scripted[id(scripted)][1]
+        return self.opaque(wrapper, functools.partial(original, scripted), *args, **kwargs)
+
+    def transform(self, maker: str, original: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+        wrapper = Wrapper(self.recorder, maker, func, (args, kwargs))
+        transformed = original(wrapper.callback, *args, **kwargs)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if is_paused():
+                return transformed(*args, **kwargs)
+            wrapper.callback.owner = self.recorder.count + 1
+            return self.recorder.record(wrapper, maker, "wrapped", args, kwargs, transformed)
+
+        return call
+
+    def with_callback(self, name: str, original: Any, function: Any, *args: Any, **kw: Any) -> Any:
+        args = (Callback(self.recorder, function), *args)
+        return self.recorder.record(name, name.rpartition(".")[2], "region", args, kw, original)
+
+    def parameter(self, original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
+        make = functools.partial(original, kind)
+        return self.recorder.record("torch.nn.Parameter", "Parameter", "call", args, kwargs, make)
+
+    def from_numpy(self, original: Any, array: Any) -> Any:
+        return self.recorder.record(None, "from_numpy", "call", (), {}, lambda: original(array))
+
+    def subclass(self, original: Any, kind: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if issubclass(kind, torch.nn.Parameter) or threads.current().running is not None:
+            return original(kind, data, *args, **kwargs)
+        name, given = "torch.Tensor._make_subclass", (Code("torch.Tensor"), data, *args)
+
+        def make(_: Code, *args: Any, **kwargs: Any) -> Any:
+            return original(kind, *args, **kwargs)
+
+        return self.recorder.record(name, "_make_subclass", "call", given, kwargs, make)
+
+    def switch(self, mode: str, original: Any, manager: Any) -> Any:
+        threads.current().switches[mode] = sites.at(sys._getframe(1)).site
+        return original(manager)
+
+    def swap(self, original: Any, *tensors: Any) -> Any:
+        """torch refuses to swap a tensor that anything refers to weakly."""
+        for tensor in tensors:
+            self.recorder.ledger.entries.pop(id(tensor), None)
+        with self.recorder.paused():
+            return original(*tensors)
+
+    def record_custom_functions(self) -> None:
+        recorder, apply = self.recorder, torch.autograd.Function.__dict__.get("apply")
+
+        def recorded(kind: Any, *args: Any, **kwargs: Any) -> Any:
+            call = apply.__get__(None, kind)
+            if is_paused() or kind.__module__ == "torch.utils.checkpoint":
+                return call(*args, **kwargs)
+            return recorder.record(kind, kind.__name__, "function", args, kwargs, call)
+
+        if apply is not None:
+            torch.autograd.Function.apply = classmethod(recorded)
+
+    def rebind(self) -> None:
+        """Preloaded libraries took their own references before the patches were made."""
+        for name, module in list(sys.modules.items()):
+            if not name.startswith(("torch.", "sympy.", PACKAGE)) and name != "torch":
+                names = getattr(module, "__dict__", {})
+                for key in ("checkpoint", *TRANSFORMS):
+                    if id(names.get(key)) in self.replaced:
+                        names[key] = self.replaced[id(names[key])]
+
+
+def is_paused() -> bool:
+    return bool(is_compiling() or threads.current().pauses)
+
+
+def install(recorder: Recorder) -> None:
+    regions, partial = Regions(recorder), functools.partial
+    regions.patch(torch, "compile", regions.compile)
+    for name in ("script", "trace"):
+        regions.patch(torch.jit, name, partial(regions.script, f"torch.jit.{name}"))
+    for kind in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        regions.patch(kind, "__call__", regions.call_scripted)
+    name = "torch.utils.checkpoint.checkpoint"
+    regions.patch(torch.utils.checkpoint, "checkpoint", partial(regions.with_callback, name))
+    regions.patch(torch, "vmap", partial(regions.transform, "torch.vmap"))
+    func = getattr(torch, "func", None)
+    for name in TRANSFORMS:
+        regions.patch(func, name, partial(regions.transform, f"torch.func.{name}"))
+    for name in DIRECT_TRANSFORMS:
+        regions.patch(func, name, partial(regions.with_callback, f"torch.func.{name}"))
+    regions.patch(torch.nn.Parameter, "__new__", regions.parameter)
+    regions.patch(torch, "from_numpy", regions.from_numpy)
+    regions.patch(torch.Tensor, "_make_subclass", regions.subclass)
+    torch.Tensor._make_subclass = staticmethod(torch.Tensor._make_subclass)
+    regions.patch(torch.autocast, "__enter__", partial(regions.switch, "autocast"))
+    regions.patch(torch.inference_mode, "__enter__", partial(regions.switch, "grad"))
+    regions.patch(torch.utils, "swap_tensors", regions.swap)
+    regions.record_custom_functions()
+    layers.install(regions)
+    recorder.modules.note_how_they_are_built(is_compiling)
+    regions.rebind()

@@ -1,0 +1,68 @@
+"""Where a call is made. A stack is turned into text once, and then only recognised."""
+
+from __future__ import annotations
+
+import os
+import threading
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import frames, threads
+from ..wire.trace import Site
+
+TORCH = os.path.dirname(torch.__file__) + os.sep
+CALLS_A_MODULE = getattr(torch.nn.Module, "_call_impl", torch.nn.Module.__call__).__code__
+MOST_SITES = 100_000  # Recursion can make stacks without end.
+
+
+class Known(NamedTuple):
+    site: Site
+    module_depth: int  # frames up to the innermost running module; -1 without one
+    codes: list[Any]  # kept alive, since their addresses are in the key
+
+
+_known: dict[tuple[int, ...], Known] = {}
+
+
+def at(frame: FrameType | None) -> Known:
+    """On a device thread, the stack goes on with the callers of `backward()`."""
+    is_own = threading.get_ident() in threads.own
+    starts = (frame,) if is_own else (frame, threads.current().backward_caller)
+    parts = []
+    for each in starts:
+        while each is not None:
+            parts.append(id(each.f_code))
+            parts.append(each.f_lasti)
+            each = each.f_back
+    key = tuple(parts)
+    found = _known.get(key)
+    if found is None:
+        if len(_known) > MOST_SITES:
+            _known.clear()
+        found = _known[key] = _describe([_outwards(it) for it in starts])
+    return found
+
+
+def _outwards(frame: FrameType | None) -> list[FrameType]:
+    found = []
+    while frame is not None:
+        found.append(frame)
+        frame = frame.f_back
+    return found
+
+
+def _describe(parts: list[list[FrameType]]) -> Known:
+    every = [frame for part in parts for frame in part]
+    stack = frames.stack_of((it.f_code.co_filename, it.f_lineno, it.f_code.co_name) for it in every)
+    depths = (depth for depth, it in enumerate(parts[0]) if it.f_code is CALLS_A_MODULE)
+    through = ""
+    for code in (it.f_code for it in every):
+        if frames.place(code.co_filename):
+            break
+        if code.co_filename.startswith(
+            (TORCH + "distributions", TORCH + os.path.join("nn", "utils"))
+        ):
+            through = getattr(code, "co_qualname", code.co_name)
+    return Known(Site(stack, through), next(depths, -1), [it.f_code for it in every])

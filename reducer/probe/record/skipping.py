@@ -1,0 +1,42 @@
+"""Skip the middle of a long run of tiny calls, which recording would make more than twice as slow.
+
+The first run then only counts backward passes, and a second one records just before the last.
+"""
+
+from __future__ import annotations
+
+import time
+
+from ..wire.job import Job
+
+SECONDS_PER_CALL = 25e-6  # what recording costs, near enough
+CALLS_BETWEEN_LOOKS = 200_000  # a shorter run is cheaper to record than to repeat
+CALLS_OF_SET_UP = 5000  # where parameters and buffers are made
+PASSES_RECORDED = 8
+
+
+class Skipping:
+    """Decides after each backward pass whether the next one is recorded."""
+
+    def __init__(self, job: Job) -> None:
+        self.may_skip, self.record_from = job.may_skip, job.record_from
+        self.wanted_until = job.record_first  # the pass up to which a watcher wants a record
+        self.passes = 0
+        self.is_on = self.has_skipped = False
+        self.last_look = (0, time.monotonic())
+
+    def after_backward(self, calls: int) -> None:
+        self.passes += 1
+        if self.record_from is not None:
+            self.is_on = (
+                calls > CALLS_OF_SET_UP and self.passes < self.record_from - PASSES_RECORDED
+            )
+            self.is_on &= self.passes >= (self.wanted_until or 0)
+        elif self.wanted_until is not None:
+            self.is_on = self.passes >= self.wanted_until
+        elif self.may_skip and self.passes > PASSES_RECORDED:
+            counted, then = self.last_look
+            if calls - counted > CALLS_BETWEEN_LOOKS:
+                self.last_look = (calls, time.monotonic())
+                self.is_on = (calls - counted) * SECONDS_PER_CALL > (time.monotonic() - then) / 2
+        self.has_skipped = self.has_skipped or self.is_on

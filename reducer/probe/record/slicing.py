@@ -1,0 +1,93 @@
+"""Choose the calls worth exporting from a long record, and bridge the paths that are left out."""
+
+from __future__ import annotations
+
+import collections
+from typing import Callable, Iterable
+
+from .events import Event, Use
+
+ANCESTORS = 4000  # calls that the marked ones depend on, nearest first
+LATEST = 1000  # calls before the failure, for state that no tensor carries
+AROUND_FORWARD = 200  # of each kind that bears on the call whose backward failed
+ALWAYS = ("wrapped", "backward", "grad", "step")
+
+
+def reachable(starts: Iterable[Event]) -> list[Event]:
+    """In the order in which they ended."""
+    found, waiting = set(), list(starts)
+    while waiting:
+        event = waiting.pop()
+        if event not in found:
+            found.add(event)
+            waiting.extend(event.sources())
+            if event.parent is not None:
+                waiting.append(event.parent)
+    return sorted(found, key=lambda event: (event.ended, -event.serial))
+
+
+class Slice:
+    """`chosen` is nearest first. `related` adds the calls that a call cannot be written without."""
+
+    def __init__(
+        self,
+        events: list[Event],
+        marked: list[Event],
+        forward: Event | None,
+        related: Callable[[Event], Iterable[Event]],
+    ) -> None:
+        self.descendants = _descendants(events, forward)
+        self.chosen: dict[Event, None] = {}
+        queue = collections.deque([*marked, *self._around(events, forward)])
+        while queue and len(self.chosen) < ANCESTORS:
+            event = queue.popleft()
+            if event not in self.chosen:
+                self.chosen[event] = None
+                queue.extend((*event.sources(), *related(event)))
+        rare = [event for event in events if event.kind in ALWAYS]
+        self.chosen.update(dict.fromkeys(events[: -LATEST - 1 : -1] + rare[-LATEST:]))
+        self.anchors: dict[Event, Event] = {}
+        for event in events if len(events) > len(self.chosen) else ():
+            anchors = [it for use in event.uses for it in self._anchors(use)]
+            if anchors and event not in self.chosen and event.carries_graph:
+                self.anchors[event] = max(anchors, key=self._closeness)
+
+    def _around(self, events: list[Event], forward: Event | None) -> list[Event]:
+        if forward is None:
+            return []
+        touched = {use.storage for use in (*forward.uses, *(it for _, it in forward.outputs))}
+        later = [event for event in events if event.ended > forward.ended]
+        writes = [it for it in later if any(use.storage in touched for use in it.writes)]
+        following = [it for it in later if it in self.descendants]
+        crossings = [
+            event
+            for event in following
+            if any(it.step < event.step and it in self.descendants for it in event.sources())
+        ]
+        # The same line one step on shows whether a tensor is state, or was made once.
+        again = [it for it in following if it.step > forward.step]
+        kinds = (writes, crossings, following, again)
+        return [event for kind in kinds for event in kind[:AROUND_FORWARD]]
+
+    def _closeness(self, event: Event) -> tuple[bool, int]:
+        return event in self.descendants, event.ended
+
+    def _anchors(self, use: Use) -> list[Event]:
+        sources = (use.maker, use.last_write) if use.meta.requires_grad else ()
+        found = (it if it in self.chosen else self.anchors.get(it) for it in sources if it)
+        return [it for it in found if it is not None]
+
+    def bridge(self, use: Use) -> int:
+        if all(it is None or it in self.chosen for it in (use.maker, use.last_write)):
+            return -1
+        anchors = self._anchors(use)
+        return max(anchors, key=self._closeness).serial if anchors else -1
+
+
+def _descendants(events: list[Event], forward: Event | None) -> set[Event]:
+    found = set() if forward is None else {forward}
+    for event in events if found else ():
+        if not found.isdisjoint(event.sources()):
+            if event.carries_graph or event.kind in ("backward", "grad"):
+                found.add(event)
+    return found

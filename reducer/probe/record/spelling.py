@@ -1,0 +1,66 @@
+"""The public names of torch's functions, and their default arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import sys
+from typing import Any
+
+import torch
+
+# Earlier namespaces win: `F.conv2d` is documented and `torch.conv2d` is not.
+NAMESPACES = (
+    "torch.nn.functional", "torch", "torch.linalg", "torch.fft", "torch.special", "torch.sparse",
+    "torch.nn.init", "torch.autograd", "torch.nested", "torch.distributed", "torch._C._nn",
+)  # fmt: skip
+
+
+@functools.lru_cache(maxsize=None)
+def _public_names() -> dict[int, str]:
+    names: dict[int, str] = {}
+    for namespace in NAMESPACES:
+        for name, function in vars(sys.modules.get(namespace, math)).items():
+            if callable(function) and id(function) not in names:
+                names[id(function)] = f"{namespace}.{name}"
+    return names
+
+
+def spell(function: Any, name: str) -> str | None:
+    """A dotted name, `.method` for a tensor method, or None where there is no spelling."""
+    if function is None or isinstance(function, str):
+        return function
+    if getattr(torch.Tensor, name, None) is function or "Tensor" in _owner(function):
+        return "." + name
+    if id(function) in _public_names():
+        return _public_names()[id(function)]
+    if type(function).__module__ == "torch._ops":
+        return f"torch.ops.{function}"
+    resolved = getattr(torch.overrides, "resolve_name", lambda _: None)(function)
+    if resolved is not None:
+        return str(resolved)
+    if hasattr(torch, name):
+        return f"torch.{name}"
+    module = getattr(function, "__module__", None)
+    return f"{module}.{name}" if hasattr(sys.modules.get(module or ""), name) else None
+
+
+def _owner(function: Any) -> str:
+    return str(getattr(function, "__qualname__", "")).rpartition(".")[0]
+
+
+@functools.lru_cache(maxsize=None)
+def defaults_of(function: Any) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        # A C++ function has no signature, but torch keeps a stand-in for it that does.
+        stand_in = torch.overrides.get_testing_overrides().get(function)
+        return defaults_of(stand_in) if stand_in and _trusted_stand_in(function) else {}
+    return {parameter.name: parameter.default for parameter in parameters}
+
+
+def _trusted_stand_in(function: Any) -> bool:
+    """Stand-ins are written for torch's tests, and few have been checked against the real thing."""
+    return str(function.__name__).startswith(("conv", "gelu", "linear", "scaled_dot", "avg_pool"))

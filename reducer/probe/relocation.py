@@ -1,0 +1,107 @@
+"""Run a program on another kind of device than it names, by changing its calls as it makes them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+import torch
+
+ACCELERATORS = ("cuda", "mps")
+FACTORIES = (
+    "tensor", "as_tensor", "asarray", "zeros", "ones", "empty", "full", "eye", "arange", "linspace",
+    "logspace", "rand", "randn", "randint", "randperm", "normal", "empty_strided", "hann_window",
+    "hamming_window", "tril_indices", "triu_indices",
+)  # fmt: skip
+OF_A_GPU = ("set_device", "synchronize", "reset_peak_memory_stats", "empty_cache")
+
+
+def _is_loading_data() -> bool:
+    """Samplers and datasets must stay on the CPU: their generators and workers do."""
+    frame = sys._getframe()
+    while not frame.f_globals.get("__name__", "").startswith("torch.utils.data"):
+        if frame.f_back is None:
+            return False
+        frame = frame.f_back
+    return True
+
+
+def relocate(target: str, moves_all: bool) -> None:
+    """With `moves_all`, also the tensors that the program leaves on the CPU."""
+
+    def moved(device: object) -> object:
+        if isinstance(device, (str, torch.device)):
+            kind = str(device).partition(":")[0]
+            return target if kind in ACCELERATORS or (moves_all and kind == "cpu") else device
+        return target if type(device) is int else device
+
+    def follows(tensor: torch.Tensor) -> torch.Tensor:
+        if not moves_all or not isinstance(tensor, torch.Tensor) or tensor.device.type != "cpu":
+            return tensor
+        if _is_loading_data():
+            return tensor
+        if tensor.requires_grad and tensor.is_leaf:
+            return tensor.detach().to(target).requires_grad_()
+        return tensor.to(target)
+
+    class Relocation(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, function, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
+            name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
+            if name == "cuda" or (name == "cpu" and moves_all):
+                return args[0].to(target)
+            if name == "pin_memory" and target != "cuda":
+                return args[0]
+            if name in ("numpy", "__array__") and moves_all:
+                args = (args[0].cpu(), *args[1:])
+            elif name in ("to", "_parse_to"):
+                args = (*map(moved, args[: 1 + (name == "to")]), *args[1 + (name == "to") :])
+            if name in FACTORIES and str(kwargs.get("device") or "cpu") == "cpu":
+                return follows(function(*args, **kwargs))  # Made on the CPU, for the same numbers.
+            if kwargs.get("device") is not None:
+                kwargs["device"] = moved(kwargs["device"])
+            return function(*args, **kwargs)
+
+    def patch(owner: object, name: str, instead: object) -> None:
+        original = getattr(owner, name, None)
+        if original is not None:
+            patched = functools.wraps(original)(lambda *a, **k: instead(original, *a, **k))  # type: ignore[operator]
+            setattr(owner, name, patched)
+
+    def autocast(original, self, device_type, *args, **kwargs):  # type: ignore[no-untyped-def]
+        if not args and kwargs.get("dtype") is None:
+            kwargs["dtype"] = torch.bfloat16 if device_type == "cpu" else torch.float16
+        return original(self, moved(device_type), *args, **kwargs)
+
+    def process_group(original, backend=None, *args, **kwargs):  # type: ignore[no-untyped-def]
+        kwargs.pop("device_id", None)
+        return original(backend if target == "cuda" else "gloo", *args, **kwargs)
+
+    def parallel(original, *args, **kwargs):  # type: ignore[no-untyped-def]
+        return original(*args[:2], **{**kwargs, "device_ids": None, "output_device": None})
+
+    def load(original, file, map_location=None, *args, **kwargs):  # type: ignore[no-untyped-def]
+        def placed(storage, location):  # type: ignore[no-untyped-def]
+            wanted = location if map_location is None or callable(map_location) else map_location
+            return torch.serialization.default_restore_location(storage, str(moved(wanted)))
+
+        return original(file, placed, *args, **kwargs)
+
+    def batch(original, loader):  # type: ignore[no-untyped-def]
+        return torch.utils._pytree.tree_map(follows, original(loader))
+
+    patch(torch.autocast, "__init__", autocast)
+    patch(torch.distributed, "init_process_group", process_group)
+    patch(torch.nn.parallel.DistributedDataParallel, "__init__", parallel)
+    patch(torch.nn.Module, "to", lambda to, it, *a, **k: to(it, *map(moved, a[:1]), *a[1:], **k))
+    patch(torch, "load", load)
+    for name in OF_A_GPU:  # Only the chosen GPU is visible, so it has the number 0.
+        patch(
+            torch.cuda, name, lambda own, *a, **k: own(*[0][: len(a)]) if target == "cuda" else None
+        )
+    if target != "cuda":
+        for name in ("Float", "Double", "Half", "Long", "Int", "Bool", "Byte"):
+            setattr(torch.cuda, name + "Tensor", getattr(torch, name + "Tensor"))
+    if moves_all:
+        patch(torch, "from_numpy", lambda original, array: follows(original(array)))
+        patch(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", batch)
+    Relocation().__enter__()

@@ -1,0 +1,1 @@
+"""Start a program confined, bound what it uses, and end it."""

@@ -1,0 +1,87 @@
+"""Turn a fresh fork into the program, as `python FILE` or `python -m MODULE` would start it."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import importlib.machinery
+import os
+import runpy
+import signal
+import sys
+import tempfile
+import traceback
+import types
+from typing import NoReturn, Sequence
+
+from .. import session
+from ..wire import dumps
+from ..wire.job import Request
+from . import confine
+
+
+def become_program(request: Request, writers: Sequence[int]) -> NoReturn:
+    code = 1
+    try:
+        isolate(request, writers)
+        if request.job.cold:
+            os.execv(sys.executable, [sys.executable, *request.place.argv])
+        session.start(request, is_main=True)
+        code = run(request.place.argv)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(code)
+
+
+def isolate(request: Request, writers: Sequence[int]) -> None:
+    place = request.place
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), *writers)):
+        os.dup2(source, target)
+        os.close(source)
+    job_file = os.path.join(place.folder, "job.json")
+    with open(job_file, "w") as file:
+        file.write(dumps(request))
+    os.environ.update(place.environment)
+    os.environ.update({session.JOB_VARIABLE: job_file, session.PID_VARIABLE: str(os.getpid())})
+    tempfile.tempdir = None
+    os.chdir(place.cwd)
+    sys.path[1:1] = place.python_path
+    confine.restrict_resources(place.disk)
+    confine.restrict_writes(place.writable, own_signals_only=True)
+
+
+def run(argv: Sequence[str]) -> int:
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__dict__["__builtins__"] = builtins
+    try:
+        if argv[0] == "-m":
+            sys.argv, sys.path[0] = ["-m", *argv[2:]], os.getcwd()
+            runpy._run_module_as_main(argv[1])  # type: ignore[attr-defined]
+        else:
+            path = main.__file__ = os.path.abspath(argv[0])
+            main.__loader__ = importlib.machinery.SourceFileLoader("__main__", path)
+            sys.argv, sys.path[0] = list(argv), os.path.dirname(path)
+            with open(path, "rb") as file:
+                code = compile(file.read(), path, "exec", dont_inherit=True)
+            exec(code, main.__dict__)
+    except SystemExit as stop:
+        if stop.code:
+            session.report(stop.__context__)
+            if not isinstance(stop.code, int):
+                print(stop.code, file=sys.stderr)
+                return 1
+            return stop.code
+    except BaseException as error:
+        session.report(error)
+        # Printed as `python` prints it: without this function's own frame.
+        own_frame = error.__traceback__
+        traceback.print_exception(type(error), error, own_frame and own_frame.tb_next)
+        return 1
+    session.report(None)
+    return 0

@@ -1,0 +1,62 @@
+"""Build each C++ extension once per reduction, whichever scratch folder asks for it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.util
+import inspect
+import os
+import shutil
+from typing import Any
+
+from ..wire.job import Request
+
+
+def build_once(cpp_extension: Any, request: Request) -> None:
+    for name in ("load", "load_inline"):
+        if hasattr(cpp_extension, name):
+            setattr(cpp_extension, name, _cached(getattr(cpp_extension, name), request))
+
+
+def _fingerprint(arguments: dict[str, Any]) -> str:
+    digest = hashlib.sha256()
+    for name, value in sorted(arguments.items()):
+        if name == "sources":
+            for path in [value] if isinstance(value, str) else value:
+                with open(path, "rb") as file:
+                    digest.update(file.read())
+        elif name not in ("verbose", "build_directory", "extra_include_paths") and value:
+            digest.update(repr((name, value)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _cached(load: Any, request: Request) -> Any:
+    @functools.wraps(load)
+    def cached_load(*args: Any, **kwargs: Any) -> Any:
+        import fcntl
+
+        arguments = dict(inspect.signature(load).bind(*args, **kwargs).arguments)
+        folder = os.path.join(request.place.caches, "extension-" + _fingerprint(arguments))
+        library, done = os.path.join(folder, arguments["name"] + ".so"), folder + ".done"
+        if not os.path.exists(done) and not request.job.is_original:
+            raise RuntimeError("reduce builds an extension only as the original program does")
+        # Unlike torch's own lock file, this lock ends with a killed process.
+        with open(folder + ".lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not os.path.exists(done):
+                shutil.rmtree(folder, ignore_errors=True)
+                os.mkdir(folder)
+                module = load(**{**arguments, "build_directory": folder})
+                open(done, "w").close()
+                return module
+        if not arguments.get("is_python_module", True):
+            import torch
+
+            return torch.ops.load_library(library)
+        spec: Any = importlib.util.spec_from_file_location(arguments["name"], library)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return cached_load

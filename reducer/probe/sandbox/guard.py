@@ -1,0 +1,262 @@
+"""Refuse writes outside the scratch folder and connections past loopback, and name them.
+
+Landlock enforces the first where it exists. This hook is the fallback elsewhere, covers what
+Landlock leaves open (`chmod`, `utime`), and turns a link to the user's data into a private copy
+just before the program writes to it.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import errno
+import functools
+import importlib.util
+import io
+import os
+import shutil
+import sys
+from typing import Any, Callable, NoReturn
+
+from .. import imports
+from ..notes import note
+from ..wire.job import Request
+from . import confine
+
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/")
+F_GETPATH = 50  # macOS
+
+# event: (position of the path, position of its dir_fd, whether a final link is followed)
+PATH_EVENTS = {
+    "os.remove": [(0, 1, False)],
+    "os.rmdir": [(0, 1, False)],
+    "os.rename": [(0, 2, False), (1, 3, False)],
+    "os.link": [(0, 2, True), (1, 3, False)],
+    "os.symlink": [(1, 2, False)],
+    "os.truncate": [(0, 9, True)],
+    "os.chmod": [(0, 2, True)],
+    "os.chown": [(0, 3, True)],
+    "os.utime": [(0, 3, True)],
+    "os.setxattr": [(0, 9, True)],
+    "os.removexattr": [(0, 9, True)],
+    "shutil.rmtree": [(0, 1, True)],
+}
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def path_of(descriptor: int) -> str:
+    if sys.platform.startswith("linux"):
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    import fcntl
+
+    return os.fsdecode(fcntl.fcntl(descriptor, F_GETPATH, bytes(1024)).rstrip(b"\0"))
+
+
+def is_loopback(host: Any) -> bool:
+    import ipaddress
+    import socket
+
+    name = os.fsdecode(host or "").partition("%")[0]
+    try:
+        address = ipaddress.ip_address(name)
+    except ValueError:
+        return name in ("", "localhost", socket.gethostname())
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
+
+
+class Guard:
+    def __init__(self, request: Request) -> None:
+        self.place, self.notes_reads = request.place, request.job.is_original
+        self.writable = [*self.place.writable, *confine.DEVICES]
+        self.read: set[str] = set()
+        self.copying = False
+        self.checks: dict[str, Callable[..., None]] = {
+            name: functools.partial(self.on_paths, places) for name, places in PATH_EVENTS.items()
+        }
+        self.checks.update(
+            {"open": self.on_open, "os.mkdir": self.on_mkdir, "sqlite3.connect": self.on_database}
+        )
+        self.known_paths = set(sys.path)
+        self.checks.update({"import": self.on_import, "socket.bind": self.on_bind})
+        if not self.place.network:
+            for name in ("socket.connect", "socket.sendto", "socket.sendmsg"):
+                self.checks[name] = self.on_address
+            for name in ("socket.getaddrinfo", "socket.gethostbyname"):
+                self.checks[name] = self.on_host
+
+    def refuse(self, kind: str, target: str) -> NoReturn:
+        note(kind, target)
+        raise PermissionError(errno.EACCES, f"reduce does not allow this {kind}", target)
+
+    def allows(self, real: str) -> bool:
+        return any(is_within(real, folder) for folder in self.writable)
+
+    def check_write(self, path: Any, folder: Any = None, follow: bool = True) -> None:
+        if self.copying:
+            return
+        name = path_of(path) if isinstance(path, int) else os.fsdecode(path)
+        if name.startswith(STREAMS) and ".." not in name:
+            return
+        base = path_of(folder) if isinstance(folder, int) and folder >= 0 else os.getcwd()
+        name = os.path.join(base, name).rstrip(os.sep) or os.sep
+        parent, last = os.path.split(name)
+        if last in (os.curdir, os.pardir):
+            follow = True
+        self.own(name if follow else parent)
+        real = os.path.realpath(name) if follow else os.path.join(os.path.realpath(parent), last)
+        if not self.allows(real):
+            self.refuse("write", real)
+
+    def own(self, path: str) -> None:
+        """Replace each link on `path` that leads out of the scratch folder by a private copy."""
+        root, path = self.place.root, os.path.normpath(path)
+        if not is_within(path, root):
+            return
+        self.copying = True
+        try:
+            for part in os.path.relpath(path, root).split(os.sep):
+                root = os.path.join(root, part)
+                target = os.path.realpath(root)
+                if os.path.islink(root) and not self.allows(target):
+                    os.unlink(root)
+                    if os.path.isdir(target):
+                        os.mkdir(root)
+                        for name in os.listdir(target):
+                            os.symlink(os.path.join(target, name), os.path.join(root, name))
+                    elif os.path.isfile(target):
+                        shutil.copyfile(target, root)
+        finally:
+            self.copying = False
+
+    def on_paths(self, places: list[tuple[int, int, bool]], *args: Any) -> None:
+        for path, folder, follow in places:
+            self.check_write(args[path], args[folder] if folder < len(args) else None, follow)
+
+    def on_open(self, path: Any, mode: Any, flags: int) -> None:
+        if isinstance(path, int):
+            return
+        if flags & WRITE_FLAGS:
+            self.check_write(path)
+        elif self.notes_reads:
+            name = os.path.abspath(os.fsdecode(path))
+            if os.sep + "__pycache__" + os.sep in name:
+                with contextlib.suppress(ValueError):
+                    name = importlib.util.source_from_cache(name)
+            is_code = name.endswith((".py", ".pyc", ".so"))
+            if name not in self.read and (not is_code or is_within(name, self.place.root)):
+                self.read.add(name)
+                if not name.endswith(".pyc"):
+                    note("read", name)
+
+    def on_import(self, *details: Any) -> None:
+        """A program that puts its own folder on `sys.path` must get the edited modules."""
+        place = self.place
+        for index, entry in enumerate(sys.path):
+            if entry not in self.known_paths and isinstance(entry, str):
+                is_users = is_within(entry, place.project) and "-packages" not in entry
+                if is_users and not is_within(entry, os.path.dirname(place.folder)):
+                    inner = os.path.relpath(entry, place.users_root)
+                    sys.path[index] = os.path.normpath(os.path.join(place.root, inner))
+                self.known_paths.add(sys.path[index])
+
+    def on_mkdir(self, path: Any, mode: int = 0, folder: Any = None) -> None:
+        if not os.path.lexists(path):
+            self.check_write(path, folder, follow=False)
+
+    def on_database(self, path: Any) -> None:
+        name = os.fsdecode(path)
+        if name not in ("", ":memory:") and "mode=ro" not in name:
+            self.check_write(name[5:].partition("?")[0] if name.startswith("file:") else name)
+
+    def on_bind(self, connection: Any, address: Any) -> None:
+        if isinstance(address, tuple) and address[1]:
+            note("port")
+
+    def on_address(self, connection: Any, address: Any) -> None:
+        if isinstance(address, tuple) and isinstance(address[0], (str, bytes)):
+            self.on_host(address[0])
+
+    def on_host(self, host: Any, *rest: Any) -> None:
+        if not is_loopback(host):
+            self.refuse("connection", os.fsdecode(host))
+
+    def guard_native_saves(self, torch: Any) -> None:
+        """torch opens these files in C++, where no audit event is raised."""
+        writer = getattr(torch._C, "PyTorchFileWriter", None)
+
+        def before_write(owner: Any, name: str) -> None:
+            original = getattr(owner, name)
+
+            @functools.wraps(original)
+            def checked(this: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+                if isinstance(target, (str, os.PathLike)):
+                    self.check_write(target)
+                return original(this, target, *args, **kwargs)
+
+            setattr(owner, name, checked)
+
+        if writer is not None:
+            before_write(writer, "__init__")
+        for kind in ("ScriptModule", "ScriptFunction"):
+            if hasattr(getattr(torch._C, kind, None), "save"):
+                before_write(getattr(torch._C, kind), "save")
+
+    def patch_without_audit_events(self) -> None:
+        """Python 3.7 has no audit hooks, so wrap the same functions."""
+
+        def checked(check: Callable[..., None], original: Any, *args: Any, **kwargs: Any) -> Any:
+            check(*args, **kwargs)
+            return original(*args, **kwargs)
+
+        def wrap(owner: Any, name: str, check: Callable[..., None]) -> None:
+            setattr(owner, name, functools.partial(checked, check, getattr(owner, name)))
+
+        def on_paths(places: list[tuple[int, int, bool]], *args: Any, **kwargs: Any) -> None:
+            for path, _, follow in places:
+                self.check_write(args[path], kwargs.get("dir_fd"), follow)
+
+        def on_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
+            self.on_open(file, mode, os.O_WRONLY if set(mode) & set("wax+") else 0)
+
+        aliases = {"os.unlink": "os.remove", "os.replace": "os.rename"}
+        for event in [*PATH_EVENTS, *aliases]:
+            module, name = event.split(".")
+            if hasattr(sys.modules[module], name):
+                places = PATH_EVENTS[aliases.get(event, event)]
+                wrap(sys.modules[module], name, functools.partial(on_paths, places))
+        wrap(os, "mkdir", lambda path, *args, **kwargs: self.on_mkdir(path))
+        wrap(os, "open", lambda path, flags, *args, **kwargs: self.on_open(path, None, flags))
+        wrap(builtins, "open", on_open)
+        wrap(io, "open", on_open)
+        if not self.place.network:
+            import socket
+
+            wrap(socket, "getaddrinfo", lambda host, *args, **kwargs: self.on_host(host))
+
+            def send(connection: Any, original: Any, *args: Any) -> Any:
+                self.on_address(connection, args[-1])
+                return original(connection, *args)
+
+            for name in ("connect", "connect_ex", "sendto"):
+                method = functools.partialmethod(send, getattr(socket.socket, name))
+                setattr(socket.socket, name, method)
+
+
+def install(request: Request) -> None:
+    guard = Guard(request)
+    checks = guard.checks
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event in checks:
+            checks[event](*args)
+
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(hook)
+    else:
+        guard.patch_without_audit_events()
+    imports.when_imported("torch", guard.guard_native_saves)

@@ -1,0 +1,140 @@
+"""The fork server: load modules once, then run one job at a time for the controller."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import time
+from typing import Iterable, Iterator
+
+from .. import PACKAGE
+from ..wire import dumps
+from ..wire.job import CANCEL, Request, ServerSettings
+from ..wire.report import Ending, Greeting
+from . import child, confine, supervise
+
+
+class Channel:
+    """JSON lines over a socket."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.socket = socket.socket(fileno=descriptor)
+        self.pending = b""
+
+    def receive(self) -> bytes | None:
+        """The next message, or None once the controller is gone."""
+        while b"\n" not in self.pending:
+            try:
+                chunk = self.socket.recv(1 << 16)
+            except OSError:
+                chunk = b""
+            if not chunk:
+                return None
+            self.pending += chunk
+        line, self.pending = self.pending.split(b"\n", 1)
+        return line
+
+    def send(self, message: Greeting | Ending) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.sendall(dumps(message).encode() + b"\n")
+
+
+def preload(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in sys.modules:
+            # A module that cannot load here is simply imported by each candidate.
+            with contextlib.suppress(BaseException):
+                importlib.import_module(name)
+    # Otherwise a child's first collection touches, and so copies, every page of the parent.
+    gc.freeze()
+
+
+def load(config: ServerSettings) -> tuple[str, ...]:
+    """Import the configured modules; return the submodules that needed an import of their own."""
+    preload([name.split(".")[0] for name in config.preload])
+    implied = set(sys.modules)
+    preload(config.preload)
+    if "torch" in sys.modules:
+        preload([PACKAGE + ".instruments"])
+    return tuple(sorted(implied))
+
+
+@contextlib.contextmanager
+def watching_the_controller(config: ServerSettings) -> Iterator[None]:
+    """An import takes seconds, during which a closed socket would go unnoticed."""
+    signal.signal(signal.SIGALRM, lambda *_: leave_if_orphaned(config))
+    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+def leave_if_orphaned(config: ServerSettings) -> None:
+    if not supervise.is_alive(config.controller):
+        shutil.rmtree(config.scratch, ignore_errors=True)
+        os._exit(0)
+
+
+def touched_accelerator() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    return bool(getattr(cuda, "_initialized", False))
+
+
+def serve(channel: Channel, config: ServerSettings, implied: tuple[str, ...]) -> None:
+    supervise.adopt_orphans()
+    channel.send(Greeting(os.getpid(), implied))
+    for line in iter(channel.receive, None):
+        if line == CANCEL:
+            continue
+        request = Request.parse(line)
+        if request.preload:
+            with watching_the_controller(config):
+                preload(request.preload)
+        if touched_accelerator():
+            channel.send(Ending("unforkable"))
+            continue
+        readers, writers = zip(os.pipe(), os.pipe())
+        pid = os.fork()
+        if pid == 0:
+            channel.socket.close()
+            for reader in readers:
+                os.close(reader)
+            child.become_program(request, writers)
+        for writer in writers:
+            os.close(writer)
+        channel.send(supervise.watch(pid, request, readers, channel))
+
+
+def main() -> None:
+    config = ServerSettings(**json.loads(sys.argv[1]))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if config.preload:
+        # Libraries run code on import, so the warm parent is confined too.
+        confine.restrict_writes(config.writable, removable=os.path.dirname(config.scratch))
+    with watching_the_controller(config):
+        implied = load(config)
+    # The loader serves no job itself: a server ends all of its descendants after each run.
+    channels = list(config.channels)
+    while channels:
+        own = channels.pop()
+        if os.fork() == 0:
+            for other in channels:
+                os.close(other)
+            serve(Channel(own), config, implied)
+            os._exit(0)
+        os.close(own)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    time.sleep(0.05)  # A killed controller's sockets close a moment before it is seen as dead.
+    leave_if_orphaned(config)
+    os._exit(0)

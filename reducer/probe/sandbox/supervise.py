@@ -1,0 +1,145 @@
+"""Watch one run: bound its time, memory, disk and output, then end its whole process tree."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import glob
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from typing import Any, Sequence
+
+from ..wire.job import Request
+from ..wire.report import Ending
+
+LINUX = sys.platform.startswith("linux")
+PR_SET_CHILD_SUBREAPER = 36
+OUTPUT_KEPT = 1 << 16  # bytes per stream: several long tracebacks
+MEMORY_INTERVAL = 0.05 if LINUX else 0.5  # reading /proc is cheap, and `ps` is not
+DISK_INTERVAL = 0.5
+STACK_SAMPLES, STACK_DUMP_WAIT = 12, 0.013  # several, because a busy loop is on no one line
+
+
+def adopt_orphans() -> None:
+    """Have daemons that leave their parent become our children, so that they can be found."""
+    if LINUX:
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        if LINUX:
+            with open(f"/proc/{pid}/stat") as file:
+                return file.read().rpartition(")")[2].split()[0] != "Z"
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    if os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
+        for path in glob.glob(f"/proc/{pid}/task/*/children"):
+            with contextlib.suppress(OSError), open(path) as file:
+                found += map(int, file.read().split())
+        return found
+    for path in glob.glob("/proc/[0-9]*/stat"):
+        with contextlib.suppress(OSError), open(path) as file:
+            if int(file.read().rpartition(")")[2].split()[1]) == pid:
+                found.append(int(path.split("/")[2]))
+    return found
+
+
+def descendants(pid: int) -> list[int]:
+    return [found for child in children(pid) for found in (child, *descendants(child))]
+
+
+def private_memory(leader: int) -> int:
+    """Resident bytes of the largest process. Address space is not capped: CUDA reserves TBs."""
+    if not LINUX:
+        listing = subprocess.run(["ps", "-o", "rss=", "-g", str(leader)], capture_output=True)
+        return 1024 * max(map(int, listing.stdout.split()), default=0)
+    largest = 0
+    for pid in descendants(os.getpid()):
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/statm") as file:
+            resident, file_backed = map(int, file.read().split()[1:3])
+            largest = max(largest, resident - file_backed)
+    return largest * os.sysconf("SC_PAGE_SIZE")
+
+
+def disk_use(folder: str) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+    return total
+
+
+def end_tree(leader: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
+    while True:
+        try:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+        except ChildProcessError:
+            return
+        for pid in descendants(os.getpid()):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.001)
+
+
+def read_some(reader: int, kept: dict[int, bytes]) -> bool:
+    chunk = os.read(reader, 1 << 16)
+    kept[reader] = (kept[reader] + chunk)[-OUTPUT_KEPT:]
+    return bool(chunk)
+
+
+def watch(pid: int, request: Request, readers: Sequence[int], channel: Any) -> Ending:
+    job, place, began = request.job, request.place, time.monotonic()
+    kept = dict.fromkeys(readers, b"")
+    open_readers = list(readers)
+    next_memory, next_disk = MEMORY_INTERVAL, DISK_INTERVAL
+    ended, status, memory, disk = "", 0, 0, 0
+    while not ended:
+        wait = MEMORY_INTERVAL if open_readers else 0.001
+        ready = select.select([channel.socket, *open_readers], [], [], wait)[0]
+        for reader in open_readers[:]:
+            if reader in ready and not read_some(reader, kept):
+                open_readers.remove(reader)
+        elapsed = time.monotonic() - began
+        if elapsed > next_memory:
+            memory, next_memory = max(memory, private_memory(pid)), elapsed + MEMORY_INTERVAL
+        if elapsed > next_disk:
+            disk, next_disk = max(disk, disk_use(place.folder)), elapsed + DISK_INTERVAL
+        reaped, status = os.waitpid(pid, os.WNOHANG)
+        if reaped:
+            ended = "exit"
+        elif channel.socket in ready or channel.pending:
+            channel.receive()
+            ended = "cancelled"
+        elif job.timeout is not None and elapsed > job.timeout:
+            ended = "timeout"
+            for _ in range(STACK_SAMPLES if job.dump_stack else 0):
+                os.kill(pid, signal.SIGUSR2)
+                time.sleep(STACK_DUMP_WAIT)
+        elif memory > place.memory:
+            ended = "memory"
+        elif disk > place.disk:
+            ended = "disk"
+    seconds = time.monotonic() - began
+    end_tree(pid)
+    for reader in readers:
+        while select.select([reader], [], [], 0)[0] and read_some(reader, kept):
+            pass
+        os.close(reader)
+    stdout, stderr = (kept[reader].decode(errors="replace") for reader in readers)
+    code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return Ending(ended, code, seconds, memory, disk, stdout, stderr)

@@ -1,0 +1,63 @@
+"""What the watchers of `--check` share: the recorder, and how they report."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import session
+from ..wire.report import Alarm
+from . import steps
+
+ENDS_ANY_RUN = ("nan", "no-grad")  # With several checks, the run goes on after the others.
+
+
+def recorder() -> Any:
+    return session.instruments and session.instruments.recorder
+
+
+def is_recording() -> bool:
+    return bool(recorder()) and not recorder().skipping.is_on
+
+
+def has_rung(check: str) -> bool:
+    return any(alarm.check == check for alarm in session.findings.alarms)
+
+
+def make(
+    check: str, message: str, marks: dict[str, Any], subject: int = -1, **details: str
+) -> Alarm:
+    """`marks` are recorded events, by the part that they play. `subject` is a tensor's number."""
+    from ..record import export
+
+    with recorder().paused():
+        trace = export.export(recorder(), marks, [])
+    return Alarm(check, message, steps.passes, trace, subject, details)
+
+
+def ring(alarm: Alarm) -> None:
+    job = session.request.job
+    session.findings.alarms.append(alarm)
+    if job.checks_to_stop and (
+        alarm.check in ENDS_ANY_RUN or len(session.findings.alarms) >= job.checks_to_stop
+    ):
+        session.stop()
+
+
+def ask_for_a_record(check: str, message: str, backward_pass: int) -> None:
+    """It has happened while nothing was recorded, so a second run must record that pass."""
+    ring(Alarm(check, message, backward_pass))
+
+
+def checked(check: str) -> None:
+    session.findings.checked[check] = session.findings.checked.get(check, 0) + 1
+
+
+def unchecked(check: str, what: str) -> None:
+    said = session.findings.unchecked.setdefault(check, [])
+    if what not in said and len(said) < 5:
+        said.append(what)
+
+
+def place_of(event: Any) -> str:
+    frame = next(iter(event.site.stack), None)
+    return f"{frame.path}:{frame.line}" if frame else "an unknown line"

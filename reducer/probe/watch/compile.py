@@ -1,0 +1,196 @@
+"""Compare each call of compiled code with eager mode: its outputs, and its gradients."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+from .. import imports
+from . import alarms, steps
+
+CHECK = "compile"
+TOLERANCE, HALF_TOLERANCE, FLOOR = 0.01, 0.1, 1e-4  # of a norm; the floor is of the largest one
+BACKENDS = ("eager", "aot_eager", "aot_eager_decomp_partition", "inductor")
+WELL_TRODDEN = ("linear", "conv2d", "relu", "add", "mul", "matmul", "view", "flatten", "reshape")
+MOST_CALLS_TRIED = 12  # Each is compiled alone.
+_hooks_at_first_call: dict[Any, set[Any]] = {}
+
+
+def _evaluate(
+    function: Any, args: Any, kwargs: Any, owner: Any, leaves: Any = None
+) -> tuple[list[Any], list[Any], list[Any]]:
+    """Outputs, gradients and the outside leaves, on copies of the inputs and with state put back."""
+    torch, pytree = sys.modules["torch"], sys.modules["torch.utils._pytree"]
+    inputs = []
+
+    def copied(it: Any) -> Any:
+        if not torch.is_tensor(it):
+            return it
+        inputs.append(it.detach().clone().requires_grad_(it.requires_grad))
+        return inputs[-1] if it.is_leaf else inputs[-1].clone()
+
+    buffers = (
+        [(it, it.clone()) for it in owner.buffers()] if isinstance(owner, torch.nn.Module) else []
+    )
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=devices):
+        args, kwargs = pytree.tree_map(copied, (args, kwargs))
+        outputs = [
+            it for it in pytree.tree_flatten(function(*args, **kwargs))[0] if torch.is_tensor(it)
+        ]
+        roots, chance = [it for it in outputs if it.requires_grad], torch.Generator().manual_seed(0)
+        if leaves is None:
+            leaves = [it for it in steps.leaves_of(roots) if not any(it is own for own in inputs)]
+        wanted = [it for it in inputs if it.requires_grad] + leaves
+        weights = [(0.5 + torch.rand(it.shape, generator=chance)).to(it) for it in roots]
+        gradients = (
+            torch.autograd.grad(roots, wanted, weights, allow_unused=True)
+            if roots and wanted
+            else ()
+        )
+    outputs = [it.detach().clone() for it in outputs]
+    for buffer, before in buffers:
+        buffer.data.copy_(before)
+    return (
+        outputs,
+        [torch.zeros_like(at) if it is None else it for it, at in zip(gradients, wanted)],
+        leaves,
+    )
+
+
+def _difference(eager: Any, other: Any) -> tuple[str, float] | None:
+    """Which part differs, and by what share of its norm."""
+    torch = sys.modules["torch"]
+    is_half = torch._C._is_any_autocast_enabled() or any(it.element_size() == 2 for it in eager[0])
+    for part, ours, theirs in zip(("outputs", "gradients"), eager, other):
+        pairs = [
+            (a.nan_to_num(0, 0, 0) + 0.0, b.nan_to_num(0, 0, 0) + 0.0)
+            for a, b in zip(ours, theirs)
+            if a.is_floating_point()
+        ]
+        if any(a.shape != b.shape for a, b in pairs):
+            return part, 1.0
+        floor = 1e-6 + FLOOR * max((float(a.norm()) for a, _ in pairs), default=0) / TOLERANCE
+        worst = max(
+            (float((a - b).norm()) / max(float(a.norm()), floor) for a, b in pairs), default=0
+        )
+        if worst > (HALF_TOLERANCE if is_half else TOLERANCE):
+            return part, worst
+    return None
+
+
+def _differs(function: Any, compiled: Any, args: Any, kwargs: Any) -> tuple[str, float] | None:
+    eager = _evaluate(function, args, kwargs, function)
+    found = _difference(eager, _evaluate(compiled, args, kwargs, function, eager[2]))
+    if found and _difference(eager, _evaluate(function, args, kwargs, function, eager[2])):
+        alarms.unchecked(
+            CHECK, "a compiled function that gives another result each time, in eager mode too"
+        )
+        return None
+    return found
+
+
+def _first_backend(function: Any, args: Any, kwargs: Any, chosen: Any) -> str:
+    """Nothing if a new compilation agrees with eager mode."""
+    torch = sys.modules["torch"]
+    for backend in BACKENDS[: BACKENDS.index(chosen) + 1] if chosen in BACKENDS else BACKENDS[:2]:
+        torch._dynamo.reset()
+        if _differs(function, torch.compile(function, backend=backend), args, kwargs):
+            return backend
+    return "" if chosen in BACKENDS else str(chosen)
+
+
+def _call_at_fault(body: list[Any], backend: str) -> Any:
+    from . import replay
+
+    torch = sys.modules["torch"]
+    distinct = {
+        (it.name, it.site.stack[:1], repr((it.args, it.kwargs))): it
+        for it in reversed(body)
+        if it.kind == "call" and it.uses
+    }
+    for event in sorted(distinct.values(), key=lambda it: (it.name in WELL_TRODDEN, -len(it.args)))[
+        :MOST_CALLS_TRIED
+    ]:
+        with contextlib.suppress(Exception):  # Some calls cannot be made alone.
+            tensors = [
+                replay.recorded(it, widen=False).requires_grad_(it.meta.requires_grad)
+                for it in event.uses
+            ]
+            args, kwargs = replay.decode(
+                (event.args, event.kwargs or {}), tensors.__getitem__, widen=False
+            )
+
+            def alone(*args: Any, function: Any = event.function, **kwargs: Any) -> Any:
+                return function(*args, **kwargs)
+
+            torch._dynamo.reset()
+            if _differs(alone, torch.compile(alone, backend=backend), args, kwargs):
+                return event
+    return None
+
+
+def _hooks_of(function: Any) -> set[Any]:
+    records = (
+        alarms.recorder().modules.record_of(it) for it in getattr(function, "modules", list)()
+    )
+    return {(name, stack) for record in records for name, stack in record.hooks.items()}
+
+
+def _compare(wrapper: Any, compiled: Any, args: Any, kwargs: Any) -> None:
+    recorder, function = alarms.recorder(), wrapper.callback.function
+    if alarms.has_rung(CHECK):
+        return
+    earlier_hooks = _hooks_at_first_call.setdefault(wrapper, _hooks_of(function))
+    try:
+        with recorder.paused(), steps.unwatched():
+            found = _differs(function, compiled, args, kwargs)
+    except Exception as error:
+        alarms.unchecked(
+            CHECK, f"a compiled call that could not be repeated ({type(error).__name__})"
+        )
+        return
+    alarms.checked(CHECK)
+    if found is None:
+        return
+    recorder.record_for(1)
+    recorder.copy_floats()
+    wrapper.last_call = None
+    recorder.record(wrapper, wrapper.maker, "wrapped", args, kwargs, wrapper.callback)
+    call, late = recorder.recent[-1], sorted(_hooks_of(function) - earlier_hooks)
+    backend, culprit = wrapper.options[1].get("backend", "inductor"), None
+    if wrapper.maker == "torch.compile":
+        with recorder.paused(), steps.unwatched():
+            first = _first_backend(function, args, kwargs, backend)
+            culprit = (
+                _call_at_fault([it for it in recorder.recent if it.parent is call], first)
+                if first
+                else None
+            )
+    else:
+        first = "TorchScript"
+    message = (
+        f"compiled {found[0]} differ from eager mode's by {found[1]:.0%} at step {steps.passes + 1}"
+    )
+    details = {
+        "part": found[0],
+        "first_backend": first,
+        "backend": str(backend),
+        "hook": late[0][0] if late else "",
+    }
+    alarm = alarms.make(CHECK, message, {"raised": call, "culprit": culprit}, -1, **details)
+    alarm.stack = late[0][1] if late else ()
+    alarms.ring(alarm)
+
+
+def _install(torch: Any) -> None:
+    if alarms.recorder():
+        alarms.recorder().before_compiled = _compare
+
+
+def start() -> None:
+    steps.start()
+    imports.when_imported("torch", _install)
+    # So that dropout draws the masks that eager mode does.
+    imports.when_imported("torch._inductor.config", lambda it: setattr(it, "fallback_random", True))

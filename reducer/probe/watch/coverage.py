@@ -1,0 +1,38 @@
+"""Which of the user's lines ran."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+from .. import frames, imports, threads
+from ..notes import note
+
+_seen: set[tuple[str, int]] = set()
+_tracers: dict[str, Any] = {}
+
+
+def _line_tracer(path: str) -> Any:
+    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "line" and (path, frame.f_lineno) not in _seen:
+            _seen.add((path, frame.f_lineno))
+            note("line", path, frame.f_lineno)
+        return on_line
+
+    return on_line
+
+
+def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
+    filename = frame.f_code.co_filename
+    if filename not in _tracers:
+        where = frames.place(filename)
+        _tracers[filename] = _line_tracer(where[0]) if where and where[1] else None
+    return _tracers[filename]
+
+
+def start() -> None:
+    imports.when_imported("torch", threads.keep_backward_on_this_thread)
+    threading.settrace(_on_call)
+    sys.settrace(_on_call)

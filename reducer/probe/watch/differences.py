@@ -1,0 +1,74 @@
+"""Finite differences, of a whole step and of one call."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+
+from ..record.events import Event, tensors_in
+from . import replay
+
+NUDGE = 1e-7
+TOLERANCE = 0.05  # Faulty programs err by 0.3 or more, and clean ones by 0.005 at most.
+
+
+def slope(function: Callable[[float], float], at_zero: float, scale: float) -> float | None:
+    """None at a kink, such as ReLU's, where the two sides disagree."""
+    ahead, behind = (function(NUDGE) - at_zero) / NUDGE, (at_zero - function(-NUDGE)) / NUDGE
+    is_smooth = abs(ahead - behind) <= TOLERANCE * max(abs(ahead), abs(behind), scale)
+    return (ahead + behind) / 2 if is_smooth else None
+
+
+def disagree(
+    numeric: float | None, analytic: float, scale: float, tolerance: float = TOLERANCE
+) -> bool:
+    return numeric is not None and abs(numeric - analytic) > tolerance * max(
+        abs(numeric), abs(analytic), scale
+    )
+
+
+def direction(like: Any, chance: Any) -> Any:
+    return torch.randn(like.shape, generator=chance, dtype=torch.float64).to(like.device)
+
+
+def along(gradient: Any, way: Any) -> float:
+    return (
+        0.0 if gradient is None else float((replay.widened(gradient.to_dense()) * way).sum().real)
+    )
+
+
+def judge_call(event: Event, chance: Any) -> str:
+    """right, wrong, or how it is wrong on purpose."""
+    inputs = [replay.recorded(use) for use in event.uses]
+    places = [at for at, use in enumerate(event.uses) if use.meta.requires_grad]
+
+    def outputs(tensors: list[Any]) -> list[Any]:
+        result = replay.call(event, lambda place: tensors[place].clone())
+        return [it for _, it in tensors_in(result) if it.is_floating_point()]
+
+    with torch.enable_grad():
+        leaves = [it.clone().requires_grad_(at in places) for at, it in enumerate(inputs)]
+        results = outputs(leaves)
+        weights = [direction(it, chance) * it.requires_grad for it in results]
+        total = sum((it * weight).sum() for it, weight in zip(results, weights))
+        gradients = torch.autograd.grad(total, [leaves[at] for at in places], allow_unused=True)
+    for at, gradient in zip(places, gradients):
+        way, scale = (
+            direction(inputs[at], chance),
+            1e-6 + (0 if gradient is None else float(gradient.norm())),
+        )
+
+        def moved(by: float, at: int = at, way: Any = way) -> float:
+            nudged = [it + by * way if place == at else it for place, it in enumerate(inputs)]
+            return float(sum((it * weight).sum() for it, weight in zip(outputs(nudged), weights)))
+
+        numeric = slope(moved, moved(0), scale)
+        if disagree(numeric, along(gradient, way), scale):
+            if numeric == 0:
+                return "a straight-through estimator"
+            is_identity = results[0].shape == inputs[at].shape and torch.equal(
+                results[0], inputs[at]
+            )
+            return "a gradient reversal or scaling" if is_identity else "wrong"
+    return "right"

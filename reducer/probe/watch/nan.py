@@ -1,0 +1,109 @@
+"""Watch for a NaN or Inf that does harm: in a loss, or in a gradient that is applied."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from .. import imports, threads
+from . import alarms, steps
+
+CHECK = "nan"
+_makers: dict[int, tuple[Any, Any]] = {}  # by leaf: the calls behind its bad gradient, and its pass
+_edges: dict[Any, Any] = {}  # a node: one that has sent it a bad gradient
+_hooks: list[Any] = []
+_state = {"is_scaled": False}
+
+
+def is_finite(tensor: Any) -> bool:
+    if tensor is None or tensor.is_meta or not (tensor.is_floating_point() or tensor.is_complex()):
+        return True
+    values = tensor.coalesce().values() if tensor.is_sparse else tensor
+    # The sum is several times quicker, and can only err by overflowing.
+    return math.isfinite(abs(values.sum().item())) or bool(values.isfinite().all())
+
+
+def _harm(message: str, where: str, backward: Any, forward: Any = None, leaf: Any = None) -> None:
+    if alarms.has_rung(CHECK):
+        return
+    if backward is None:
+        alarms.ask_for_a_record(CHECK, message, steps.passes)
+        return
+    subject = alarms.recorder().ledger.entry_of(leaf).number if leaf is not None else -1
+    alarms.ring(
+        alarms.make(CHECK, message, {"raised": backward, "forward": forward}, subject, harmed=where)
+    )
+
+
+def _note_senders(node: Any, sent: Any, received: Any) -> None:
+    for gradient, (child, _) in zip(sent, node.next_functions):
+        if child is not None and child not in _edges and not is_finite(gradient):
+            _edges[child] = node
+
+
+def _before_backward(roots: Any) -> None:
+    alarms.checked(CHECK)
+    running = threads.current().running if alarms.is_recording() else None
+    for root in (it for it in roots if hasattr(it, "numel") and it.numel() == 1):
+        if not is_finite(root) and (root.isnan() or not _state["is_scaled"]):
+            _harm(f"the loss is {root.item()} at step {steps.passes + 1}", "loss", running)
+    for node in steps.nodes_of(roots) if running else ():
+        _hooks.append(node.register_hook(functools.partial(_note_senders, node)))
+
+
+def _after_backward(roots: Any, fills_grad: bool) -> None:
+    while _hooks:
+        _hooks.pop().remove()
+    for node in (it for it in _edges if type(it).__name__ == "AccumulateGrad"):
+        first = node
+        while first in _edges:
+            first = _edges[first]
+        call = getattr(first.metadata.get("traceback_"), "call", None)
+        _makers.setdefault(id(node.variable), (threads.current().running, call))
+    _edges.clear()
+    if fills_grad and not steps.has_optimizer:
+        _check(steps.leaves_of(roots), steps.passes)
+
+
+def _check(parameters: list[Any], step: int) -> None:
+    for parameter in parameters:
+        if not is_finite(parameter.grad):
+            backward, forward = _makers.get(id(parameter), (None, None))
+            if backward is None and alarms.is_recording() and alarms.recorder().passes:
+                backward = alarms.recorder().passes[-1]
+            _harm(
+                f"a gradient is not finite at step {step}", "gradient", backward, forward, parameter
+            )
+    _makers.clear()
+
+
+def _before_step(optimizer: Any) -> None:
+    if getattr(optimizer, "found_inf", None) is None or not optimizer.found_inf:  # Fused: it skips.
+        _check(steps.parameters_of(optimizer), steps.passes)
+
+
+def _install(torch: Any) -> None:
+    if alarms.recorder():
+        alarms.recorder().ledger.copies_floats = alarms.recorder().ledger.notes_odd_values = True
+    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+    scale = scaler.scale
+
+    @functools.wraps(scale)
+    def scaling(self: Any, outputs: Any) -> Any:
+        """A finite loss may overflow when it is scaled, and the scaler then skips the step."""
+        with torch._C.DisableTorchFunction():
+            _state["is_scaled"] = self.is_enabled() and (
+                not torch.is_tensor(outputs) or is_finite(outputs)
+            )
+        return scale(self, outputs)
+
+    scaler.scale = scaling
+
+
+def start() -> None:
+    steps.start()
+    imports.when_imported("torch", _install)
+    steps.before_backward.append(_before_backward)
+    steps.after_backward.append(_after_backward)
+    steps.before_step.append(_before_step)

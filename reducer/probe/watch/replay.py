@@ -1,0 +1,216 @@
+"""Compute a recorded step again in float64, as a function of its parameters alone.
+
+Random state, and every tensor that needs no gradient, are held at their recorded values. So an
+intended `detach` is no error, while a write that autograd did not see is carried out.
+"""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Callable
+
+import torch
+
+from ..record.callback import Callback
+from ..record.events import Code, Event, Use, tensors_in
+from ..record.ledger import Given
+
+CASTS = ("float", "half", "bfloat16")
+ALIASES = ("data", "detach")
+
+
+class CannotReplay(Exception):
+    """Says what stands in the way."""
+
+
+def recorded(use: Use, widen: bool = True) -> Any:
+    if not use.copy:
+        raise CannotReplay("a tensor of the step is too large to copy")
+    tensor = use.copy[0].to(use.meta.device, copy=True)
+    return widened(tensor) if widen else tensor
+
+
+def widened(tensor: Any) -> Any:
+    if tensor.is_complex():
+        return tensor.to(torch.complex128)
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def decode(value: Any, tensor: Callable[[int], Any], widen: bool = True) -> Any:
+    if isinstance(value, Given):
+        return tensor(value.place)
+    if isinstance(value, (Code, Callback)):
+        if isinstance(value, Callback) or value.text is None:
+            raise CannotReplay("a call takes an object that was not recorded")
+        return getattr(torch, value.text.partition(".")[2])
+    if isinstance(value, (list, tuple)):
+        return type(value)(decode(it, tensor, widen) for it in value)
+    if isinstance(value, dict):
+        return {key: decode(it, tensor, widen) for key, it in value.items()}
+    if isinstance(value, slice):
+        return slice(*decode((value.start, value.stop, value.step), tensor, widen))
+    return (
+        torch.float64
+        if widen and isinstance(value, torch.dtype) and value.is_floating_point
+        else value
+    )
+
+
+def call(event: Event, tensor: Callable[[int], Any], widen: bool = True) -> Any:
+    """Make one recorded call again, with other tensors."""
+    args, kwargs = decode(event.args, tensor, widen), decode(event.kwargs or {}, tensor, widen)
+    if event.random_state is not None and widen:
+        torch.set_rng_state(event.random_state)
+    if event.kind == "function":
+        return event.function.apply(*args, **kwargs)
+    if event.kind == "layer":
+        return torch.func.functional_call(event.module(), kwargs.pop("held"), args, kwargs)
+    if event.kind not in ("call", "get", "set") or not callable(event.function):
+        raise CannotReplay(f"`{event.name}` cannot be replayed")
+    return args[0].double() if widen and event.name in CASTS else event.function(*args, **kwargs)
+
+
+class Step:
+    """The calls from which one backward pass's root was computed, in order."""
+
+    def __init__(self, backward: Event, recent: Any) -> None:
+        self.root = backward.uses[0]
+        self.bodies = collections.defaultdict(list)
+        for event in recent:
+            if event.serial < backward.serial:
+                self.bodies[event.within].append(event)
+        first = self._first_of_the_graph(backward)
+        self.events = [it for it in self.bodies[None] if it.serial >= first and it.parent is None]
+        self.leaves = {
+            use.value: use
+            for event in reversed(self.flat())
+            for use in event.uses
+            if use.meta.leaf
+            and use.meta.requires_grad
+            and event.kind != "step"
+            and not (event.within and use.value in event.within.parameters)
+        }
+
+    def _first_of_the_graph(self, backward: Event) -> int:
+        found, waiting = {backward}, [backward]
+        while waiting:
+            for source in waiting.pop().sources():
+                if source not in found and source.carries_graph and source.kind != "step":
+                    found.add(source)
+                    waiting.append(source)
+        return min(event.serial for event in found)
+
+    def body(self, event: Event) -> Any:
+        """The first run of a checkpointed function or of DDP's module."""
+        callback = (
+            event.callback if event.kind == "region" else getattr(event.function, "callback", None)
+        )
+        runs = [
+            it
+            for it in getattr(callback, "invocations", ())
+            if any(inner.parent is event for inner in self.bodies[it])
+        ]
+        return (
+            runs[0]
+            if runs and (event.name == "checkpoint" or event.name.endswith("Parallel"))
+            else None
+        )
+
+    def flat(self, events: list[Event] | None = None) -> list[Event]:
+        found = []
+        for event in self.events if events is None else events:
+            run = self.body(event) if event.kind in ("region", "wrapped") else None
+            found += (
+                [*self.flat([it for it in self.bodies[run] if it.parent is event]), event]
+                if run
+                else [event]
+            )
+        return found
+
+
+class Replay:
+    """One evaluation. `held` are calls whose results stay as recorded."""
+
+    def __init__(self, step: Step, held: set[Event], nudges: dict[int, Any]) -> None:
+        self.step, self.held = step, held
+        self.values = {
+            number: recorded(use) + nudges.get(number, 0) for number, use in step.leaves.items()
+        }
+        self.aliases: dict[
+            int, Any
+        ] = {}  # `.data` and the like: constants to read, memory to write
+        self.current: Event | None = None
+
+    def loss(self) -> float:
+        self.run(self.step.events, is_inside=False)
+        if self.step.root.value not in self.values:
+            raise CannotReplay("the loss does not come from recorded calls")
+        return float(self.values[self.step.root.value].sum())
+
+    def operand(self, event: Event, place: int) -> Any:
+        use = event.uses[place]
+        is_written = any(it.value == use.value for it in event.writes)
+        if use.value in self.aliases and (is_written or event.kind == "set"):
+            return self.aliases[use.value]
+        return self.values[use.value] if use.value in self.values else recorded(use)
+
+    def run(self, events: list[Event], is_inside: bool) -> None:
+        for event in events:
+            self.current, run = (
+                event,
+                self.step.body(event) if event.kind in ("region", "wrapped") else None,
+            )
+            if (
+                event in self.held
+                or event.kind in ("backward", "grad", "step")
+                or event.name
+                in ("grad", "requires_grad", "requires_grad_", "retain_grad", "register_hook")
+            ):
+                continue
+            if run is not None and event.carries_graph:
+                self.run_body(event, run)
+            elif (
+                event.uses
+                and event.uses[0].value
+                in (
+                    self.values.keys() | self.aliases.keys()
+                    if event.name in ALIASES or event.writes
+                    else ()
+                )
+                and not event.carries_graph
+            ):
+                self.run_unseen(event)
+            elif (event.carries_graph or is_inside) and any(
+                it.value in self.values for it in event.uses
+            ):
+                self.keep(event, call(event, lambda place: self.operand(event, place)), self.values)  # noqa: B023
+
+    def run_unseen(self, event: Event) -> None:
+        first = event.uses[0].value
+        if event.kind != "set" and event.name in ALIASES:
+            self.aliases[event.outputs[0][1].value] = self.values.get(
+                first, self.aliases.get(first)
+            )
+        else:
+            call(event, lambda place: self.operand(event, place))
+
+    def run_body(self, event: Event, run: Any) -> None:
+        given = event.args[1:] if event.kind == "region" else event.args
+        for number, argument in zip(run.parameters, given):
+            if isinstance(argument, Given) and event.uses[argument.place].value in self.values:
+                self.values[number] = self.values[event.uses[argument.place].value]
+        # A reentrant checkpoint makes its first run with autograd off.
+        self.run(
+            [it for it in self.step.bodies[run] if it.parent is event], is_inside=not run.mode.grad
+        )
+        for (_, output), returned in zip(event.outputs, run.returned_uses):
+            if returned.value in self.values:
+                self.values[output.value] = self.values[returned.value]
+
+    def keep(self, event: Event, result: Any, into: dict[int, Any]) -> None:
+        results = dict(tensors_in(result))
+        for path, use in event.outputs:
+            if path in results and (
+                results[path].is_floating_point() or results[path].is_complex()
+            ):
+                into[use.value] = widened(results[path])

@@ -1,0 +1,117 @@
+"""Tell other watchers of each backward pass and optimizer step, and end the run after enough."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import traceback
+from typing import Any, Callable, Iterator
+
+from .. import imports, session
+
+before_backward: list[Callable[..., None]] = []  # given the roots
+after_backward: list[Callable[..., None]] = []  # given the roots, and whether `.grad` was filled
+before_step: list[Callable[[Any], None]] = []  # given the optimizer
+after_step: list[Callable[[Any], None]] = []
+passes = 0
+keeps_graphs = has_optimizer = False
+_depth = [0]  # of backward passes, and of watchers at work
+_started: list[bool] = []
+
+
+class _Engine:
+    """Stands before autograd's engine. Passes that run inside another one do not count."""
+
+    def __init__(self, torch: Any) -> None:
+        self.torch, self.engine = torch, torch.autograd.Variable._execution_engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.engine, name)
+
+    def run_backward(
+        self, roots: Any, gradients: Any, keep: bool, *args: Any, **kwargs: Any
+    ) -> Any:
+        global passes
+        # A compiler or a transform runs backward on tensors that have no values.
+        is_traced = (
+            self.torch._C._len_torch_dispatch_stack()
+            or self.torch._C._are_functorch_transforms_active()
+        )
+        is_own = not _depth[0] and not is_traced
+        if is_own:
+            if passes == session.request.job.most_passes:
+                session.stop()
+            tell(self.torch, before_backward, roots)
+        with unwatched():
+            result = self.engine.run_backward(
+                roots, gradients, keep or keeps_graphs, *args, **kwargs
+            )
+        if is_own:
+            passes += 1
+            tell(self.torch, after_backward, roots, kwargs.get("accumulate_grad", True))
+        return result
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    _depth[0] += 1
+    try:
+        yield
+    finally:
+        _depth[0] -= 1
+
+
+def tell(torch: Any, listeners: list[Any], *details: Any) -> None:
+    """A watcher's own error must never become the program's."""
+    with torch._C.DisableTorchFunction(), torch.no_grad(), unwatched():
+        for listener in list(listeners):
+            try:
+                listener(*details)
+            except Exception:
+                session.findings.probe_error = traceback.format_exc()
+                listeners.remove(listener)
+
+
+def nodes_of(roots: Any) -> list[Any]:
+    nodes = list({root.grad_fn for root in roots if getattr(root, "grad_fn", None) is not None})
+    seen = set(nodes)
+    for node in nodes:
+        for child, _ in node.next_functions:
+            if child is not None and child not in seen:
+                seen.add(child)
+                nodes.append(child)
+    return nodes
+
+
+def leaves_of(roots: Any) -> list[Any]:
+    """The tensors that a backward pass from these fills the `.grad` of."""
+    return [node.variable for node in nodes_of(roots) if type(node).__name__ == "AccumulateGrad"]
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
+    return [it for group in optimizer.param_groups for it in group["params"]]
+
+
+def _install(torch: Any) -> None:
+    hooks = importlib.import_module("torch.optim.optimizer")
+    if not hasattr(hooks, "register_optimizer_step_pre_hook"):  # From torch 2.0.
+        return
+    initialise = hooks.Optimizer.__init__
+
+    @functools.wraps(initialise)
+    def noting(*args: Any, **kwargs: Any) -> None:
+        global has_optimizer
+        has_optimizer = True
+        initialise(*args, **kwargs)
+
+    hooks.Optimizer.__init__ = noting
+    torch.autograd.Variable._execution_engine = _Engine(torch)
+    hooks.register_optimizer_step_pre_hook(lambda it, *_: tell(torch, before_step, it))
+    hooks.register_optimizer_step_post_hook(lambda it, *_: tell(torch, after_step, it))
+
+
+def start() -> None:
+    if not _started:
+        _started.append(True)
+        imports.when_imported("torch", _install)

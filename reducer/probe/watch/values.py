@@ -1,0 +1,96 @@
+"""Note what the program's expressions evaluate to. The controller wraps them in `_seen_`."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from dataclasses import replace
+from typing import Any
+
+from ..literals import literal
+from ..notes import note
+from ..wire.report import Report
+from ..wire.trace import Value
+
+LONGEST_TEXT = 400
+LONGEST_CONTAINER = 8
+LARGEST_TENSOR = 64  # elements whose values are kept
+DEEPEST = 3
+
+_latest: dict[int, Any] = {}
+
+
+def _capture(value: Any, depth: int = 0) -> Any:
+    """Cheap enough for a hot loop; `_described` does the rest once."""
+    kind, torch = type(value), sys.modules.get("torch")
+    if value is None or kind in (bool, int, float, complex):
+        return ["plain", value]
+    if kind is str:
+        return ["plain", value] if len(value) <= LONGEST_TEXT else None
+    if torch is not None and isinstance(value, torch.Tensor):
+        from ..record.events import meta_of
+
+        small = value.numel() <= LARGEST_TENSOR and not value.is_sparse
+        return ["tensor", meta_of(value), value.detach().clone() if small else None]
+    if torch is not None and kind in (torch.dtype, torch.device):
+        return ["plain", value.type if kind is torch.device else value]
+    if depth < DEEPEST and isinstance(value, (list, tuple, dict)):
+        if len(value) > LONGEST_CONTAINER:
+            return None
+        if isinstance(value, dict):
+            pairs = [[repr(key), _capture(item, depth + 1)] for key, item in value.items()]
+            return ["dict", pairs]
+        items = [_capture(item, depth + 1) for item in value]
+        return ["list" if isinstance(value, list) else "tuple", items]
+    if torch is not None and depth == 0 and isinstance(value, torch.utils.data.Dataset):
+        return ["dataset", value]
+    if kind.__module__ == "numpy" and getattr(value, "shape", None) == ():
+        return _capture(value.item(), depth)
+    if kind.__name__ == "ndarray" and depth and torch is not None and value.dtype.kind in "fiub":
+        return _capture(torch.tensor(value), depth)  # As collation would make it.
+    return None
+
+
+def _described(captured: Any) -> Value:
+    if captured is None:
+        return Value("unknown")
+    kind, content = captured[:2]
+    if kind == "plain":
+        return Value("literal", literal(content))
+    if kind == "dataset":
+        content = [_capture(content[index], 1) for index in (len(content) - 1, 0)]
+    if kind == "dict":
+        return Value(kind, items=tuple(replace(_described(it), key=key) for key, it in content))
+    if kind != "tensor":
+        return Value(kind, items=tuple(map(_described, content)))
+    from ..record.contents import describe
+
+    return Value(kind, tensor=describe(content, captured[2], in_full=True))
+
+
+def _note(number: int) -> None:
+    try:
+        note("value", "", number, _described(_latest[number]))
+    except Exception:
+        note("value", "", number)
+
+
+def _seen(number: int, value: Any) -> Any:
+    first = number not in _latest
+    try:
+        _latest[number] = _capture(value)
+    except Exception:
+        _latest[number] = None
+    # A crash would lose it otherwise. Reading a dataset has effects, so that waits for the end.
+    if first and (_latest[number] or [None])[0] != "dataset":
+        _note(number)
+    return value
+
+
+def start() -> None:
+    builtins._seen_ = _seen  # type: ignore[attr-defined]
+
+
+def finish(report: Report) -> None:
+    for number in list(_latest):
+        _note(number)

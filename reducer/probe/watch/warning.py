@@ -1,0 +1,68 @@
+"""Watch for a warning from torch. The program's own filters still apply."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from typing import Any
+
+from .. import frames, imports, session, threads
+from ..wire.report import Alarm
+from . import alarms, steps
+
+CHECK = "warning"
+
+
+def _is_torchs(said: Any, frame: Any) -> bool:
+    callers = []
+    while frame is not None:
+        callers.append(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    if any(it.startswith("importlib") for it in callers) or threads.current().pauses > 1:
+        return False
+    nearest = next((it for it in callers if it != "warnings" and not it.startswith("_py_warn")), "")
+    return "Triggered internally at" in str(said.message) or nearest.partition(".")[0] in (
+        "torch",
+        "_reduce_probe",
+    )
+
+
+def _watch(said: Any, frame: Any) -> None:
+    text, running = (
+        str(said.message).partition(" (Triggered internally")[0],
+        threads.current().running,
+    )
+    if alarms.has_rung(CHECK) or session.request.place.error not in "".join(
+        f"{said.category.__name__}:{text}".split()
+    ):
+        return
+    if alarms.recorder() and not alarms.is_recording():
+        alarms.ask_for_a_record(CHECK, text, steps.passes)
+        return
+    alarm = (
+        alarms.make(CHECK, text, {"raised": running})
+        if alarms.recorder()
+        else Alarm(CHECK, text, steps.passes)
+    )
+    alarm.stack, alarm.details["category"] = frames.current_stack(frame), said.category.__name__
+    alarms.ring(alarm)
+
+
+def _install(torch: Any) -> None:
+    alarms.checked(CHECK)
+    if alarms.recorder():
+        alarms.recorder().records_queries = True
+    show = warnings._showwarnmsg  # type: ignore[attr-defined]
+
+    def watched(said: Any) -> None:
+        if _is_torchs(said, sys._getframe(1)):
+            _watch(said, sys._getframe(1))
+        show(said)
+
+    warnings._showwarnmsg = watched  # type: ignore[attr-defined]
+
+
+def start() -> None:
+    steps.start()
+    steps.before_backward.append(lambda _: alarms.checked(CHECK) if steps.passes else None)
+    imports.when_imported("torch", _install)

@@ -1,0 +1,241 @@
+"""Compare the gradients of a few steps with finite differences, and find the call at fault."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+from .. import imports, threads
+from . import alarms, steps
+
+CHECK = "wrong-grad"
+PASSES = (0, 1, 9, 49, 199)  # A replay costs dozens of forward passes.
+MOST_PARAMETERS = 24  # that are nudged alone; more are nudged in groups
+LARGEST_COPY, COPY_BUDGET = 1 << 26, 2 << 30  # elements; bytes
+_pending: list[Any] = []
+
+
+def _leaf_tensors(step: Any) -> dict[int, Any]:
+    entries = list(alarms.recorder().ledger.entries.values())
+    live = {entry.number: entry() for entry in entries if entry.number in step.leaves}
+    return {
+        number: it
+        for number, it in live.items()
+        if it is not None and it.is_leaf and it.requires_grad
+    }
+
+
+def _before_backward(roots: Any) -> None:
+    from .replay import Step
+
+    backward = threads.current().running
+    if (
+        steps.passes not in PASSES
+        or not alarms.is_recording()
+        or backward is None
+        or alarms.has_rung(CHECK)
+    ):
+        return
+    if len(roots) > 1 or roots[0].numel() > 1 or not backward.uses[0].meta.requires_grad:
+        alarms.unchecked(CHECK, "a backward pass that does not start from one number")
+        return
+    step = Step(backward, alarms.recorder().recent)
+    gradients: dict[int, Any] = {}
+
+    def noting(number: int) -> Any:
+        return lambda gradient: gradients.update(
+            {number: gradient.detach().to_dense() + gradients.get(number, 0)}
+        )
+
+    # A hook of the program's may change a gradient on purpose.
+    leaves = {number: it for number, it in _leaf_tensors(step).items() if not it._backward_hooks}
+    hooks = [it.register_hook(noting(number)) for number, it in leaves.items()]
+    _pending[:] = [step, backward, float(roots[0]), gradients, hooks]
+
+
+def _after_backward(roots: Any, fills_grad: bool) -> None:
+    if steps.passes in PASSES and alarms.recorder():
+        alarms.recorder().record_for(1)
+    if not _pending:
+        return
+    from .replay import CannotReplay
+
+    step, backward, loss, gradients, hooks = _pending
+    _pending.clear()
+    for hook in hooks:
+        hook.remove()
+    with alarms.recorder().paused(), sys.modules["torch"].random.fork_rng(devices=[]):
+        try:
+            found = Comparison(step, backward, loss, gradients).alarm()
+        except CannotReplay as obstacle:
+            alarms.unchecked(CHECK, str(obstacle))
+            return
+    alarms.checked(CHECK)
+    if found is not None:
+        alarms.ring(found)
+
+
+class Comparison:
+    """One backward pass against the differences of its whole step."""
+
+    def __init__(self, step: Any, backward: Any, loss: float, gradients: dict[int, Any]) -> None:
+        self.step, self.backward, self.loss, self.gradients = step, backward, loss, gradients
+        self.chance = sys.modules["torch"].Generator().manual_seed(0)
+        self.events = step.flat()
+        self.held: set[Any] = set()
+        self.verdicts: dict[Any, str] = {}
+
+    def verdict(self, event: Any) -> str:
+        from .differences import judge_call
+
+        if event not in self.verdicts:
+            self.verdicts[event] = "unknown"
+            with contextlib.suppress(Exception):  # It may not run in float64, or alone.
+                self.verdicts[event] = judge_call(event, self.chance)
+        return self.verdicts[event]
+
+    def leave_out(self, event: Any, why: str) -> None:
+        """What leads to this call cannot be compared."""
+        from ..record.slicing import reachable
+
+        alarms.unchecked(CHECK, f"gradients that pass through {alarms.place_of(event)}: {why}")
+        for source in reachable([event, *([event.parent] if event.parent else [])]):
+            for use in source.uses if source.kind != "step" else ():
+                self.gradients.pop(use.value, None)
+
+    def replayed_loss(self) -> float:
+        from .replay import CannotReplay, Replay
+
+        for event in self.events:
+            if event.mode.autocast:
+                raise CannotReplay("a step under autocast")
+            if event.kind == "function" and self.verdict(event).startswith("a "):
+                self.leave_out(
+                    event, f"`{event.name}` looks like {self.verdict(event)}, wrong on purpose"
+                )
+            elif event.name == "register_hook":
+                self.leave_out(event, "a hook may change them on purpose")
+            elif event.kind == "grad" and any(use.meta.requires_grad for _, use in event.outputs):
+                self.leave_out(event, "a gradient that is differentiated again")
+        while True:
+            replay = Replay(self.step, self.held, {})
+            try:
+                return replay.loss()
+            except Exception as error:
+                if replay.current is None or replay.current in self.held or len(self.held) > 20:
+                    raise CannotReplay(str(error).partition("\n")[0]) from None
+                self.held.add(replay.current)
+                self.leave_out(
+                    replay.current, f"`{replay.current.name}` cannot be replayed in float64"
+                )
+
+    def mismatch(self) -> tuple[int, float, float] | None:
+        from . import differences
+        from .replay import CannotReplay, Replay
+
+        at_zero = self.replayed_loss()
+        is_half = any(it.element_size() < 4 for it in self.gradients.values())
+        if not abs(at_zero - self.loss) <= (0.05 if is_half else 1e-3) * max(abs(self.loss), 1e-2):
+            raise CannotReplay("a step whose replay does not give the same loss")
+        numbers, norms = (
+            list(self.gradients),
+            {key: float(it.norm()) for key, it in self.gradients.items()},
+        )
+        # A true gradient of 0, as of a bias before a norm, is rounding noise in float32.
+        floor = 1e-3 * max(norms.values(), default=0) + 1e-6 * max(1.0, abs(self.loss))
+        for group in [
+            numbers[at::MOST_PARAMETERS] for at in range(min(len(numbers), MOST_PARAMETERS))
+        ]:
+            scale, wrong = floor + sum(norms[it] ** 2 for it in group) ** 0.5, []
+            for attempt in range(3):
+                ways = {it: differences.direction(self.gradients[it], self.chance) for it in group}
+
+                def moved(by: float, ways: Any = ways) -> float:
+                    return Replay(
+                        self.step, self.held, {key: by * way for key, way in ways.items()}
+                    ).loss()
+
+                numeric = differences.slope(moved, at_zero, scale)
+                analytic = sum(differences.along(self.gradients[it], ways[it]) for it in group)
+                if numeric is not None and differences.disagree(
+                    numeric, analytic, scale, 0.3 if is_half else differences.TOLERANCE
+                ):
+                    wrong.append((group[0], analytic, numeric))
+                if len(wrong) > 1:
+                    return wrong[0]
+                if not wrong and (attempt or len(numbers) > 4):
+                    break
+        return None
+
+    def culprit(self) -> tuple[str, Any]:
+        tracked: set[int] = set()  # storages that the graph has made or read
+        for event in self.events:
+            is_unseen = (
+                not event.carries_graph
+                and event.kind in ("call", "set")
+                and event.name
+                not in ("grad", "requires_grad", "requires_grad_", "register_hook", "retain_grad")
+            )
+            if is_unseen and event.writes and event.writes[0].storage in tracked:
+                return "write", event
+            if event.carries_graph:
+                tracked.update(
+                    use.storage for use in (*event.uses, *(it for _, it in event.outputs))
+                )
+        for event in self.events:
+            if event.kind == "function" and self.verdict(event) == "wrong":
+                return "function", event
+        for event in self.events:
+            if event.kind == "region" and self.differs_when_run_again(event):
+                return "checkpoint", event
+        wrong = (
+            it
+            for it in self.events
+            if it.kind == "call" and it.carries_graph and self.verdict(it) == "wrong"
+        )
+        return "operator", next(wrong, None)
+
+    def differs_when_run_again(self, region: Any) -> bool:
+        recent = [
+            it
+            for it in alarms.recorder().recent
+            if it.within is not None and it.within.callback is region.callback
+        ]
+        first = [it for it in recent if it.parent is region]
+        pairs = zip(first, (it for it in recent if it.within is not first[0].within))
+        copies = ((a.copy, b.copy) for one, other in pairs for a, b in zip(one.uses, other.uses))
+        is_random = (
+            any(it.random_state is not None for it in first)
+            and (region.kwargs or {}).get("preserve_rng_state") is False
+        )
+        return is_random or any(a and b and not a[0].equal(b[0]) for a, b in copies)
+
+    def alarm(self) -> Any:
+        found = self.mismatch()
+        if found is None:
+            return None
+        (number, analytic, numeric), (form, event) = found, self.culprit()
+        message = (
+            f"backward gives a slope of {analytic:.4g} where finite differences give {numeric:.4g}"
+        )
+        if event is None:
+            alarms.unchecked(CHECK, f"{message}, but no call could be shown to be at fault")
+            return None
+        return alarms.make(
+            CHECK, message, {"raised": self.backward, "culprit": event}, number, form=form
+        )
+
+
+def _install(torch: Any) -> None:
+    if alarms.recorder():
+        ledger = alarms.recorder().ledger
+        ledger.copies_floats, ledger.largest_copy, ledger.budget = True, LARGEST_COPY, COPY_BUDGET
+        alarms.recorder().keeps_random_state = True
+
+
+def start() -> None:
+    steps.start()
+    imports.when_imported("torch", _install)
+    steps.before_backward.append(_before_backward)
+    steps.after_backward.append(_after_backward)

@@ -1,0 +1,81 @@
+"""What the controller asks of a run."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to watch and record in one run, whatever the program."""
+
+    timeout: float | None = None
+    level: str = "bare"  # bare; nodes: name the failing node; calls: record torch calls too
+    cold: bool = False  # in a fresh interpreter, not a fork
+    seed: int | None = None  # for the random state that the program does not set itself
+    watch: tuple[str, ...] = ()  # modules of `probe.watch`
+    contents: bool = False  # write tensors' values into the trace
+    dump_stack: bool = False  # on a crash or a timeout
+    stir_heap: int = 0  # a seed for a different heap layout
+    may_skip: bool = False  # only count backward passes once recording would double the time
+    record_from: int | None = None  # skip to just before this backward pass
+    record_first: int | None = None  # backward passes; later ones only when a watcher asks
+    stop_at: int | None = None  # report instead of making this recorded call
+    stop_after: float | None = None  # report and end after this many seconds
+    most_passes: int | None = None  # of backward, after which it reports and ends
+    checks_to_stop: int = 0  # end the run once this many watchers have raised an alarm
+    culprit: str = ""  # for `without_cause`: a call's name, how it is put right, and its lines
+    culprit_is: str = ""
+    culprit_lines: tuple[str, ...] = ()
+    is_original: bool = False  # not mutated: it may build extensions and use most of the machine
+    adopt: bool = False  # later runs start from the folder that this one leaves
+    as_user: bool = False  # without the settings that make a failure easier to find
+    hide_gpus: bool = False
+    takes_turns: bool = False  # it needs a port, or much of a GPU
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a run happens, and what it may use."""
+
+    argv: tuple[str, ...]
+    folder: str  # the run's own; reports go here
+    root: str  # the copy of `users_root`
+    cwd: str
+    project: str
+    users_root: str
+    caches: str
+    environment: dict[str, str]
+    python_path: tuple[str, ...]
+    writable: tuple[str, ...]
+    network: bool
+    error: str  # what the wanted message contains, without whitespace
+    memory: int
+    disk: int
+    device: str | None = None  # as `Program.device`
+    moves_all: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    place: Place
+    preload: tuple[str, ...] = ()  # for the server to import first
+
+    @staticmethod
+    def parse(text: str | bytes) -> Request:
+        data = json.loads(text)
+        return Request(Job(**data["job"]), Place(**data["place"]), data.get("preload", ()))
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    preload: tuple[str, ...]
+    writable: tuple[str, ...]
+    channels: tuple[int, ...]  # a socket for each server
+    controller: int
+    scratch: str
+
+
+CANCEL = b"cancel"

@@ -1,0 +1,140 @@
+"""What a run tells the controller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .trace import Stack, Trace, Value
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """A server's first message."""
+
+    pid: int
+    implied: tuple[str, ...]  # the modules that come with their top-level packages
+
+
+@dataclass
+class Ending:
+    """How the processes of a run ended, as their supervisor saw it."""
+
+    ended: str  # exit, timeout, memory, disk, cancelled, lost or unforkable
+    code: int = 0
+    seconds: float = 0.0
+    memory: int = 0
+    disk: int = 0
+    stdout: str = ""
+    stderr: str = ""
+
+
+class Note(NamedTuple):
+    """Written at once, so that it survives a crash."""
+
+    kind: str  # line, read, value, port, write or connection (the last two were refused)
+    text: str = ""
+    number: int = 0
+    value: Value | None = None
+
+
+@dataclass(frozen=True)
+class GraphNode:
+    name: str
+    stack: Stack
+    others: tuple[str, ...]  # its inputs that are off the path
+    skipped: int = 0  # nodes left out before it
+
+
+@dataclass(frozen=True)
+class FailedNode:
+    """The backward node that was running."""
+
+    name: str
+    forward: Stack = ()  # the call that made it
+    differentiated: Stack = ()  # the backward pass that made it, under create_graph=True
+    path: tuple[GraphNode, ...] = ()  # from the loss to it
+
+
+@dataclass(frozen=True)
+class Raised:
+    exception: str
+    message: str
+    stack: Stack = ()
+    traceback: str = ""
+    node: FailedNode | None = None
+    inner: Raised | None = None  # the error that this one was raised from
+
+
+@dataclass
+class PytestCall:
+    kind: str  # fixture or test
+    name: str
+    path: str | None
+    line: int
+    function: str
+    owner: str | None  # a class's name
+    parameters: tuple[str, ...]
+    is_generator: bool
+    param: str | None = None
+    raises: bool = False
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """What the program was seen to do."""
+
+    compiles: bool = False
+    has_threads: bool = False
+    draws_at_random: bool = False
+    loads_native_code: bool = False
+    devices: tuple[str, ...] = ()  # the accelerators that its tensors were on
+    device_memory: float = 0.0  # its peak, as a share of the GPU's
+
+
+@dataclass
+class Numbers:
+    """What a run computed, in order."""
+
+    losses: list[str] = field(default_factory=list)  # each backward pass's root; text holds NaN
+    gradients: list[list[str]] = field(default_factory=list)  # norms, as an optimizer applies them
+    has_optimizer: bool = False  # without one, the gradients are those after each pass
+    passes: int = 0  # that ended well
+
+
+@dataclass
+class Alarm:
+    """What a watcher has found in a program that raises nothing."""
+
+    check: str
+    message: str
+    step: int  # backward passes that had ended
+    trace: Trace | None = None  # None where that step was not recorded
+    subject: int = -1  # the tensor that it is about
+    details: dict[str, str] = field(default_factory=dict)
+    stack: Stack = ()
+
+
+@dataclass
+class Report:
+    """One process's account of its run."""
+
+    is_main: bool = True
+    time: float = 0.0
+    level: str = "bare"
+    torch: str = ""
+    error: Raised | None = None
+    trace: Trace | None = None
+    skipped_to: int | None = None  # the backward pass that failed while nothing was recorded
+    has_skipped: bool = False
+    was_stopped: bool = False
+    behaviour: Behaviour = field(default_factory=Behaviour)
+    modules: list[str] = field(default_factory=list)
+    libraries: dict[str, str] = field(default_factory=dict)  # reported path: absolute path
+    versions: dict[str, str] = field(default_factory=dict)  # of those libraries
+    pytest_calls: list[PytestCall] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
+    checked: dict[str, int] = field(default_factory=dict)  # by check: steps or calls
+    unchecked: dict[str, list[str]] = field(default_factory=dict)  # by check: what it left out
+    numbers: Numbers | None = None
+    probe_error: str = ""

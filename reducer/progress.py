@@ -1,0 +1,34 @@
+"""How a reduction tells its caller what is going on."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Progress:
+    """Keeps the notices and shows nothing. The terminal overrides the rest."""
+
+    def __init__(self) -> None:
+        self.notices: list[str] = []
+        self.executions: Callable[[], int] = int
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+            self.show_notice(text)
+
+    def show_notice(self, text: str) -> None: ...
+
+    def stage(self, name: str) -> None: ...
+
+    def trying(self, name: str) -> None: ...
+
+    def improved(self, code: str, tokens: int) -> None: ...
+
+    def follow(self, passes_done: Callable[[], int], of: int | None) -> None:
+        """A long run has started. `of` is the backward pass that it is expected to end in."""
+
+    def explained(self, explanation: Any) -> None:
+        """The program has failed, and this much is known before anything is reduced."""
+
+    def written(self, result: Any) -> None:
+        """The result is on disk. A fix may still follow."""

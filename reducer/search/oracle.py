@@ -1,0 +1,372 @@
+"""Decide which candidates keep the bug. Several run at once; answers come in order."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from reducer import symptoms
+from reducer.probe.wire.job import Job
+from reducer.probe.wire.report import Behaviour
+from reducer.program import validity
+from reducer.program.program import Program
+from reducer.program.render import Rendered, render
+from reducer.program.size import TOKEN
+from reducer.program.text import Origin
+from reducer.progress import Progress
+from reducer.runner.outcome import Outcome
+from reducer.runner.runner import Runner, Ticket
+from reducer.search.observation import Observation
+from reducer.search.repeats import keeps_the_rate
+from reducer.search.signature import Signature
+from reducer.symptoms.message import masked
+
+SLOWDOWN, GRACE_SECONDS = 4, 6.0  # the grace covers an import that the server has not made
+HEAPS = 8
+LOOKAHEAD = 4  # candidates per job that may finish behind a slow one
+SHARED_GPU = 0.1  # of its memory; a program that takes more runs alone
+
+
+class OutOfTime(Exception):
+    """--max-time has passed."""
+
+
+class Answer(NamedTuple):
+    """What the first run of a program showed."""
+
+    has_bug: bool
+    seconds: float
+    behaviour: Behaviour
+    needs_port: bool
+    modules: list[str]
+
+
+@dataclass
+class _Trial:
+    index: int
+    program: Program
+    ticket: Ticket | None  # None once its answer is in the cache
+
+
+@lru_cache(maxsize=256)
+def _defects(code: str, late_modules: frozenset[str]) -> frozenset[str] | None:
+    """The names that a text lacks; None if this Python cannot compile it."""
+    if validity.syntax_error(code):
+        return None
+    return frozenset(validity.unbound_names(code) | validity.unimported_modules(code, late_modules))
+
+
+def _text_from(origins: frozenset[Origin], program: Program) -> list[str]:
+    """Its tokens, without the comments and commas that tidying may drop."""
+    pairs = (zip(text.string, text.origins, strict=True) for text in program.sources.values())
+    code = "".join(
+        char if origin in origins or char == "\n" else " "
+        for file in pairs
+        for char, origin in file
+    )
+    return [it for it in TOKEN.findall(code) if it[0] not in "#,"]
+
+
+class Oracle:
+    """The only owner of "the same bug", of the cache of answers, and of timeouts."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        observation: Observation,
+        signature: Signature,
+        name: str,
+        ui: Progress,
+    ) -> None:
+        self.runner, self.observation, self.signature, self.ui = runner, observation, signature, ui
+        self.symptom, self.original = signature.symptom, signature.original
+        self.name = name  # of the result's file
+        self.passing: Runner | None = None
+        self.timeout: float | None = None
+        self.deadline: float | None = None
+        self.purpose = "candidate"  # for the log of runs
+        self.rate: float | None = None  # set once the failure is known to be a race
+        self.checks_bare = False  # set once an instrumented run has misled
+        self.trusts_forks = False  # for a crash, while the caller checks the outcome cold
+        self.asked = 0  # unlike the count of runs, this does not depend on timing
+        behaviour = observation.finding.report.behaviour
+        self.first_answer = Answer(True, observation.seconds, behaviour, observation.needs_port, [])
+        self.current = self.first_answer  # of the program that candidates are made from
+        self._unseen_sites = signature.missing_sites(self.original)
+        self._heaps_missed = HEAPS // 4
+        self._usual_endings: set[str] = set()
+        self._answers: dict[str, Answer] = {}
+        self._settled: dict[str, bool] = {}
+        self._held: set[str] = set()
+
+    @property
+    def late_modules(self) -> frozenset[str]:
+        implied = self.runner.implied_modules
+        return (
+            frozenset(it for it in self.observation.modules if it.partition(".")[0] in implied)
+            - implied
+        )
+
+    def answer_for(self, program: Program) -> Answer:
+        return self._answers.get(program.key, self.first_answer)
+
+    def remember(self, program: Program, outcome: Outcome) -> Answer:
+        finding = symptoms.failure_of(outcome)
+        has_bug, behaviour = self.has_bug(outcome, program), self.current.behaviour
+        if finding is not None and self.symptom.leaves_report:
+            behaviour = finding.report.behaviour
+        modules = outcome.modules if has_bug else []
+        answer = Answer(has_bug, outcome.seconds, behaviour, bool(outcome.noted("port")), modules)
+        self._answers[program.key] = answer
+        return answer
+
+    def start_from(self, program: Program) -> None:
+        """A search that goes back to a slower program needs that program's timeout again."""
+        self.current = self.answer_for(program)
+
+    def job(self, cold: bool = False) -> Job:
+        current, hang = self.current, self.signature.wanted.hang
+        # A compiler's cache makes an unchanged function fast and an edited one slow again.
+        seconds = self.observation.seconds if current.behaviour.compiles else current.seconds
+        # A race often ends in a deadlock, and by then everything has been imported.
+        limit = (GRACE_SECONDS if self.rate is None or cold else 0.5) + SLOWDOWN * seconds
+        if cold or self.runner.cannot_fork:
+            limit += SLOWDOWN * min(self.observation.seconds, 30)
+        return Job(
+            hang or self.timeout or limit,
+            self.signature.level,
+            cold,
+            self.observation.seed,
+            self.signature.watch,
+            dump_stack=hang is not None,
+            hide_gpus=self.signature.level == "calls" and not current.behaviour.devices,
+            takes_turns=current.needs_port or current.behaviour.device_memory > SHARED_GPU,
+        )
+
+    def plain_job(self, cold: bool) -> Job:
+        """As the user will run the result: no instruments, and their own environment."""
+        return replace(
+            self.job(cold=True), level="bare", watch=(), cold=cold, as_user=True, hide_gpus=False
+        )
+
+    def rendered(self, program: Program) -> Rendered:
+        return render(program, self.signature.origins, self.name)
+
+    def has_bug(self, outcome: Outcome, program: Program) -> bool:
+        return self.signature.is_kept(outcome, program)
+
+    def has_message(self, outcome: Outcome) -> bool:
+        return self.signature.is_shown(outcome)
+
+    def is_worth_running(self, candidate: Program, base: Program) -> bool:
+        if not self.signature.missing_sites(candidate) <= self._unseen_sites:
+            return False
+        frozen = self.signature.frozen
+        if frozen & base.origins and candidate.sources.keys() == base.sources.keys():
+            if _text_from(frozen, candidate) != _text_from(frozen, base):
+                return False
+        late = self.late_modules
+        for path, text in candidate.sources.items():
+            if text is base.sources.get(path):
+                continue
+            known = [_defects(it.string, late) for it in base.sources.values()]
+            found = _defects(text.string, late)
+            if found is None:
+                if None not in known or not validity.parses(text.string):
+                    return False
+            elif None not in known and found.difference(*filter(None, known)):
+                return False
+        return True
+
+    def first(self, candidates: Iterable[Program | None]) -> tuple[int, Program] | None:
+        """The first candidate that keeps the bug, and its place. None holds a place."""
+        trials = ((index, it) for index, it in enumerate(candidates) if it is not None)
+        window: deque[_Trial] = deque()
+        upcoming = next(trials, None)
+        try:
+            while window or upcoming:
+                running, jobs = self._collect(window), self.runner.width
+                if window and window[0].ticket is None:
+                    trial = window.popleft()
+                    self.asked += 1
+                    if self._shows(trial.program) and self._settles(trial.program):
+                        self._preload_for(trial.program)
+                        return trial.index, trial.program
+                    continue
+                is_promising = any(not it.ticket and self._shows(it.program) for it in window)
+                has_room = len(running) < jobs and len(window) < LOOKAHEAD * jobs
+                if upcoming and has_room and not is_promising:
+                    self.check_time()
+                    window.append(self._start(*upcoming))
+                    upcoming = next(trials, None)
+                elif running:
+                    self._wait(running)
+            return None
+        finally:
+            for trial in window:
+                if trial.ticket is not None:
+                    trial.ticket.cancel()
+
+    def check_time(self) -> None:
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def outcome_of(self, program: Program, job: Job, purpose: str) -> Outcome:
+        return next(self.outcomes(program, [job], purpose))
+
+    def outcomes(
+        self, program: Program, jobs: Iterable[Job], purpose: str, runner: Runner | None = None
+    ) -> Iterator[Outcome]:
+        """In order, a core's worth at a time, so that a reader may stop early."""
+        runner, waiting = runner or self.runner, iter(jobs)
+        # Threads that compete for the cores race differently from how they will for the user.
+        width = runner.width if self.rate is None else 1
+        while batch := [
+            runner.submit(program, it, purpose) for it in itertools.islice(waiting, width)
+        ]:
+            try:
+                for ticket in batch:
+                    while not ticket.future.done():
+                        self._wait([ticket])
+                    yield ticket.future.result()
+            finally:
+                for ticket in batch:
+                    ticket.cancel()
+
+    def count_failures(self, program: Program, runs: int) -> int:
+        outcomes = list(self.outcomes(program, [self.job()] * runs, "repeat"))
+        shown = [it for it in outcomes if self.has_bug(it, program)]
+        self._usual_endings |= {masked(symptoms.describe(it)) for it in outcomes}
+        ended = shown or [it for it in outcomes if it.ended == "exit"]
+        seconds = statistics.median([it.seconds for it in ended] or [self.current.seconds])
+        self.current = self._answers[program.key] = self.current._replace(seconds=seconds)
+        return len(shown)
+
+    def always_fails(self, program: Program, runs: int) -> bool:
+        return all(
+            self.has_bug(it, program)
+            for it in self.outcomes(program, [self.job()] * runs, "repeat")
+        )
+
+    def accept_fragile_crashes(self) -> None:
+        self._heaps_missed = HEAPS
+        self.forget()
+
+    def forget(self) -> None:
+        self._settled.clear()
+
+    def unload_libraries(self) -> None:
+        self.runner.unload_libraries()
+        self._answers = {key: it for key, it in self._answers.items() if it.has_bug}
+        self.ui.notice(
+            "importing a library ahead changes the failure, so each run imports it itself"
+        )
+
+    def _preload_for(self, program: Program) -> None:
+        """A library can spoil the server by choosing a device on import, so check it afterwards."""
+        runner = self.runner
+        before = {it.partition(".")[0] for it in runner.modules}
+        runner.learn(self.answer_for(program).modules)
+        added = {it.partition(".")[0] for it in runner.modules} - before
+        if any(map(runner.is_library, added)) and self.rate is None and not runner.cannot_fork:
+            if not self.always_fails(program, 1) or runner.cannot_fork:
+                self.unload_libraries()
+
+    def _wait(self, tickets: list[Ticket]) -> None:
+        self.check_time()
+        wait([ticket.future for ticket in tickets], 0.25, FIRST_COMPLETED)
+
+    def _start(self, index: int, program: Program) -> _Trial:
+        if self.rate is not None:  # One run says little; the sequential test decides.
+            self._answers.setdefault(program.key, self.current)
+        is_known = program.key in self._answers
+        return _Trial(
+            index,
+            program,
+            None if is_known else self.runner.submit(program, self.job(), self.purpose),
+        )
+
+    def _collect(self, window: deque[_Trial]) -> list[Ticket]:
+        """Cache what has finished, and return what has not."""
+        for trial in window:
+            if trial.ticket is not None and trial.ticket.future.done():
+                outcome, trial.ticket = trial.ticket.future.result(), None
+                self.remember(trial.program, outcome)
+                self.runner.learn([it for it in outcome.modules if not self.runner.is_library(it)])
+        return [trial.ticket for trial in window if trial.ticket is not None]
+
+    def _shows(self, program: Program) -> bool:
+        return self.rate is not None or self._answers[program.key].has_bug
+
+    def _settles(self, program: Program) -> bool:
+        if program.key not in self._settled:
+            self._settled[program.key] = self._passes_further_checks(program)
+        return self._settled[program.key]
+
+    def _passes_further_checks(self, program: Program) -> bool:
+        if self.rate is not None and not keeps_the_rate(self._repeats(program), self.rate):
+            return False
+        if self.passing is not None:
+            there = self.outcomes(program, [self.plain_job(cold=False)], "control", self.passing)
+            if not next(there).passed:
+                return False
+        if control := self.signature.control(self.job(), program):
+            if not self.passes_without_cause(program, control):
+                return False
+        on_heap = self.symptom.depends_on_heap
+        if on_heap and self.rate is None and not self._crashes_on_other_heaps(program):
+            return False
+        needs_plain_run = self.checks_bare or (on_heap and not self.trusts_forks)
+        return not needs_plain_run or self.holds_as_written(program)
+
+    def passes_without_cause(self, program: Program, control: Job) -> bool:
+        """Past the check, at least: the user's own text may go on for long, or fail later."""
+        outcome = self.outcome_of(
+            program, replace(control, stop_after=(control.timeout or 1) / 2), "control"
+        )
+        failure = symptoms.failure_of(outcome)
+        is_past = (
+            failure is not None
+            and failure.exception == self.signature.finding.exception
+            and not self.has_bug(outcome, program)
+        )
+        return outcome.passed or (is_past and not self.signature.is_checked)
+
+    def _repeats(self, program: Program) -> Iterator[bool]:
+        previous = None
+        for outcome in self.outcomes(program, itertools.repeat(self.job()), "repeat"):
+            is_shown, ending = self.has_bug(outcome, program), masked(symptoms.describe(outcome))
+            # An ending that the race has never had, twice running, is the edit's doing.
+            if not is_shown and ending == previous and ending not in self._usual_endings:
+                return
+            previous = ending
+            yield is_shown
+
+    def _crashes_on_other_heaps(self, program: Program) -> bool:
+        """At least as often as the last program that was kept."""
+        misses, jobs = 0, (replace(self.job(), stir_heap=1 + it) for it in range(HEAPS))
+        for outcome in self.outcomes(program, jobs, "repeat"):
+            misses += not self.has_message(outcome)
+            if misses > self._heaps_missed:
+                return False
+        self._heaps_missed = misses
+        return True
+
+    def holds_as_written(self, program: Program) -> bool:
+        if program.key not in self._held:
+            # What a damaged heap does depends on all that the process did before.
+            on_heap = self.symptom.depends_on_heap
+            jobs = [self.plain_job(cold=on_heap)] * (1 + on_heap)
+            shown = map(
+                self.has_message, self.outcomes(self.rendered(program).program, jobs, "verify")
+            )
+            if all(shown) if self.rate is None else any(shown):
+                self._held.add(program.key)
+        return program.key in self._held

@@ -1,0 +1,161 @@
+"""What makes two findings the same bug, and not only the same message."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from reducer import symptoms
+from reducer.causes import diagnose
+from reducer.causes.base import Diagnosis
+from reducer.probe.wire.job import Job
+from reducer.program.program import Program
+from reducer.program.text import CHECK, Origin
+from reducer.runner.outcome import Outcome
+from reducer.symptoms.base import Finding, Symptom
+from reducer.symptoms.checks import Check
+
+Match = Literal["cause", "site", "node", "message"]
+Sites = dict[str, frozenset[Origin]]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The original's finding and diagnosis, and how much of them `--match` keeps."""
+
+    wanted: symptoms.Wanted
+    match: Match
+    finding: Finding
+    diagnosis: Diagnosis
+    original: Program
+
+    @staticmethod
+    def of(finding: Finding, program: Program, wanted: symptoms.Wanted, match: Match) -> Signature:
+        return Signature(wanted, match, finding, diagnose(finding, program), program)
+
+    @property
+    def symptom(self) -> Symptom:
+        return symptoms.named(self.finding.symptom)
+
+    @cached_property
+    def sites(self) -> Sites:
+        return self._sites(self.finding, self.diagnosis, self.original)
+
+    @property
+    def watch(self) -> tuple[str, ...]:
+        symptom = self.symptom
+        return symptom.watch if isinstance(symptom, Check) and symptom.is_watched_again else ()
+
+    @property
+    def level(self) -> str:
+        """The least instrumentation that can check all this."""
+        if self.is_checked or (self.finding.trace.marks and self.match in ("cause", "site")):
+            return "calls"
+        return "nodes" if self.finding.node_name and self.match != "message" else "bare"
+
+    @cached_property
+    def origins(self) -> frozenset[Origin]:
+        found = [origin for site in self.sites.values() for origin in site]
+        return frozenset([*found, *(origin.via for origin in found if origin.via)])
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether nothing is raised, so that a result ends in a check of ours."""
+        return isinstance(self.symptom, Check)
+
+    @cached_property
+    def frozen(self) -> frozenset[Origin]:
+        """The origins of the text that no pass may change."""
+        lines = () if self.is_checked else self.finding.own_check
+        return frozenset(
+            [CHECK, *(it for frame in lines for it in self.original.origins_of((frame,)))]
+        )
+
+    def is_shown(self, outcome: Outcome) -> bool:
+        """As far as a run without instruments can tell."""
+        if not isinstance(symptom := self.symptom, Check):
+            return self.has_message_of(self.wanted.find(outcome))
+        failure = symptoms.failure_of(outcome)
+        return failure is not None and symptom.is_failed_check(self.finding, failure)
+
+    def is_kept(self, outcome: Outcome, program: Program) -> bool:
+        if not isinstance(symptom := self.symptom, Check):
+            return self.matches(self.wanted.find(outcome), program)
+        if CHECK not in program.origins:
+            return self.matches(symptom.find(outcome), program)
+        failure = symptoms.failure_of(outcome)
+        if failure is None or not self.is_shown(outcome):
+            return False
+        # A warning that is made an error shows at the line behind it; any other check, at itself.
+        expected = self.sites.get("warned", {CHECK})
+        if expected.isdisjoint(program.origins_of(failure.stack)):
+            return False
+        return not symptom.is_watched_again or self.matches(symptom.find(outcome), program)
+
+    def control(self, job: Job, program: Program) -> Job | None:
+        """A twin of the job, in which the cause is taken out and the program must pass."""
+        control = self.diagnosis.control
+        return (
+            control.job(job, self.original, program) if control and self.match == "cause" else None
+        )
+
+    def has_message_of(self, finding: Finding | None) -> bool:
+        own = self.finding
+        if self.is_checked:
+            return finding is not None and finding.symptom == own.symptom
+        if finding is None or (finding.symptom, finding.exception) != (own.symptom, own.exception):
+            return False
+        if (
+            self.match == "cause"
+            and own.inner
+            and not self.symptom.is_alike(finding.root, own.root)
+        ):
+            return False
+        return self.wanted.error is not None or self.symptom.is_alike(finding, own)
+
+    def matches(self, finding: Finding | None, program: Program) -> bool:
+        if finding is None or not self.has_message_of(finding):
+            return False
+        if self.match != "message" and self.finding.node_name not in (None, finding.node_name):
+            return False
+        if self.match not in ("cause", "site"):
+            return True
+        if (
+            finding.symptom == "raises" and self.finding.own_check
+        ):  # The control run keeps its cause.
+            return not self.frozen.isdisjoint(
+                program.origins_of(tuple(it for it in finding.stack if it.is_users))
+            )
+        own, other = self.diagnosis, diagnose(finding, program)
+        if self.level == "calls" and (self.match == "cause" or own.kind == "checkpoint"):
+            if own.kind != other.kind or not set(own.traits) <= set(other.traits):
+                return False
+        found = self._sites(finding, other, program)
+        return all(site & found.get(role, frozenset()) for role, site in self.sites.items())
+
+    def missing_sites(self, program: Program) -> set[str]:
+        """The sites whose lines are gone from the program's text altogether."""
+        present = program.origins
+        return {
+            role
+            for role, site in self.sites.items()
+            if not any(origin in present or origin.via in present for origin in site)
+        }
+
+    def _sites(self, finding: Finding, diagnosis: Diagnosis, program: Program) -> Sites:
+        if self.match not in ("cause", "site"):
+            return {}
+        root = finding.root if self.match == "cause" else finding
+        places = self.symptom.places(root)
+        if self.symptom.leaves_report and root is finding.root:
+            if root.node is not None and diagnosis.keeps_forward:
+                places["node"] = [root.node.forward]
+            for step in diagnosis.steps:
+                if step.weight in ("site", self.match):
+                    places.setdefault(step.role, [step.stack])
+        found = {
+            role: frozenset(it for stack in stacks for it in program.origins_of(stack))
+            for role, stacks in places.items()
+        }
+        return {role: origins for role, origins in found.items() if origins}

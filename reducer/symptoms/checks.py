@@ -1,0 +1,83 @@
+"""What the symptoms of `--check` share. Nothing is raised, so a result ends in a check of ours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from reducer.probe.wire.trace import Stack
+from reducer.runner.outcome import Outcome
+from reducer.symptoms.base import Finding, Symptom
+
+# Most harmful first: that is the one which `--check all` reduces.
+CHEAP, COSTLY = ("nan", "no-grad", "leak", "warning"), ("wrong-grad", "compile")
+CHECKS = ("nan", "wrong-grad", "no-grad", "compile", "leak", "warning")
+ON_EACH_STEP = """\
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+def check(optimizer, *_):
+    assert all({condition} for group in optimizer.param_groups for it in group["params"] if it.requires_grad){message}
+register_optimizer_step_pre_hook(check)
+"""
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The names in a flat program that its check may use."""
+
+    root: str  # what backward starts from
+    leaf: str  # a tensor whose gradient is in question
+    is_one_element: bool
+    function: str = ""  # where the calls are written as one, of `arguments`
+    arguments: str = ""
+
+
+class Check(Symptom):
+    """A failure that a watcher finds. Its text is frozen: no pass can weaken it."""
+
+    form = "statements"  # or function, or steps: how the calls are written for the check
+    in_float64 = False
+    is_watched_again = False  # whether each candidate must raise the same alarm, as well as fail
+    looked_for = ""  # completes "no ..."
+    unit = "step"
+
+    def find(self, outcome: Outcome) -> Finding | None:
+        for report in sorted(outcome.reports, key=lambda it: it.time):
+            for alarm in (it for it in report.alarms if it.check == self.name):
+                call = alarm.trace and alarm.trace.marked("raised")
+                report = replace(report, trace=alarm.trace, alarms=[])
+                stack = alarm.stack or (call.stack if call else ())
+                return Finding(
+                    self.name,
+                    self.name,
+                    alarm.message,
+                    stack,
+                    report=report,
+                    alarm=replace(alarm, trace=None),
+                )
+        return None
+
+    def is_alike(self, one: Finding, other: Finding) -> bool:
+        return one.symptom == other.symptom
+
+    def places(self, finding: Finding) -> dict[str, list[Stack]]:
+        return {}  # The harm shows far from its cause.
+
+    def opening(self, finding: Finding) -> str:
+        """What goes before the calls."""
+        return ""
+
+    def check(self, finding: Finding, parts: Parts) -> str:
+        """What goes after them."""
+        return ""
+
+    def guard(self, finding: Finding) -> str:
+        """A check that can open any program, for one that does not flatten."""
+        return self.opening(finding) if not self.check(finding, Parts("x", "x", True)) else ""
+
+    def is_failed_check(self, finding: Finding, failure: Finding) -> bool:
+        return failure.exception in ("AssertionError", "GradcheckError")
+
+
+def said(finding: Finding) -> str:
+    """The message of the program's own check, where the finding was traced from one."""
+    return f", {finding.message[:200]!r}" if finding.own_check and finding.message else ""

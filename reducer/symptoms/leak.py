@@ -1,0 +1,18 @@
+"""Graphs stay alive from step to step."""
+
+from reducer.symptoms.base import Finding
+from reducer.symptoms.checks import Check, Parts
+
+
+class Leak(Check):
+    name, watch, looked_for = "leak", ("leak",), "graph that stays alive from step to step"
+    form = "steps"
+
+    def opening(self, finding: Finding) -> str:
+        return "import weakref\nalive = weakref.WeakSet()\n"
+
+    def check(self, finding: Finding, parts: Parts) -> str:
+        return 'assert len(alive) == 1, "earlier steps are still alive"\n'
+
+
+SYMPTOM = Leak()

@@ -1,0 +1,18 @@
+"""A trainable parameter affects the loss and gets no gradient."""
+
+from reducer.symptoms.base import Finding
+from reducer.symptoms.checks import ON_EACH_STEP, Check, Parts, said
+
+
+class NoGradient(Check):
+    name, watch, looked_for = "no-grad", ("no_grad",), "parameter that is cut off from the loss"
+
+    def check(self, finding: Finding, parts: Parts) -> str:
+        test = ".any()" if finding.detail("gradient") == "zeros" else " is not None"
+        return f"assert {parts.leaf}.grad{test}{said(finding)}\n"
+
+    def guard(self, finding: Finding) -> str:
+        return ON_EACH_STEP.format(condition="it.grad is not None", message=said(finding))
+
+
+SYMPTOM = NoGradient()

@@ -1,0 +1,174 @@
+"""On a CUDA device if there is one, else on the simulation that `make test` builds."""
+
+import shutil
+import subprocess
+import sys
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from failures import HEAD
+from helpers import ROOT, SCRIPTS, Bench, program_of, reduce_code, run_alone, source, write
+
+from reducer.probe.wire.job import Job
+from reducer.runner.target import Device
+
+pytestmark = pytest.mark.gpu
+HAS_GPU = (
+    bool(shutil.which("nvidia-smi"))
+    and not subprocess.run("nvidia-smi", capture_output=True).returncode
+)
+PYTHON = sys.executable if HAS_GPU else str(ROOT / ".venv/simulated-cuda/bin/python")
+simulated = pytest.mark.skipif(HAS_GPU, reason="reads the simulation's log")
+SPOILED = HEAD + "y = torch.ones(2, requires_grad=True).cuda().exp()\ny += 1\ny.sum().backward()\n"
+
+
+@pytest.fixture(scope="module")
+def gpu(tmp_path_factory):
+    with closing(Bench(tmp_path_factory.mktemp("gpu"), PYTHON)) as warm:
+        yield warm
+
+
+@simulated
+def test_the_deq_script_moves_to_the_cpu_at_once(tmp_path):
+    code = (SCRIPTS / "deq_anderson/failing.py").read_text()
+    log = Path("/dev/shm", uuid.uuid4().hex)
+    try:
+        done = reduce_code(
+            tmp_path,
+            code,
+            "--python",
+            PYTHON,
+            "--device",
+            "cuda",
+            env={"SIMULATED_CUDA_LOG": str(log)},
+        )
+        assert 1 <= log.read_text().count("context") <= 5
+    finally:
+        log.unlink(missing_ok=True)
+    assert [step["origin"][11:] for step in done.result["explanation"]] == [
+        "92",
+        "99",
+        "35",
+        "36",
+        "128",
+    ]
+    assert done.result["tokens"]["after"] <= 45
+    assert done.result["needs_device"] is False
+
+
+def test_a_late_assert_fails_in_the_users_own_shell(tmp_path):
+    code = (
+        HEAD
+        + "table = nn.Embedding(100, 8).cuda()\nout = table(torch.tensor([3, 104]).cuda())\nprint(out.sum().item())\n"
+    )
+    pasted = "CUDA error: device-side assert triggered\nCUDA kernel errors might be asynchronously reported"
+    done = reduce_code(tmp_path / "in", code, "--python", PYTHON, "--error", pasted)
+    assert "device-side assert" in run_alone(done.code, tmp_path / "alone", PYTHON).stderr
+    assert "104" in done.code
+    assert (done.result["kind"], done.result["needs_device"]) == ("index", True)
+
+
+def test_the_driver_starts_under_confinement(gpu):
+    assert gpu.run(HEAD + "print(torch.ones(1).cuda().item())\n").stdout == "1.0\n"
+
+
+def test_stacks_on_the_device_thread_keep_their_callers(gpu):
+    code = source("""
+        block = nn.Sequential(nn.Linear(3, 3), nn.Sigmoid(), nn.ReLU(inplace=True)).cuda()
+        x = torch.randn(4, 3, device="cuda", requires_grad=True)
+        torch.utils.checkpoint.checkpoint(block, x, use_reentrant=True).sum().backward()
+    """)
+    steps = gpu.explanation(HEAD + code).steps
+    assert [(it.role, it.module) for it in steps[:3]] == [
+        ("saved", "block.1"),
+        ("built", "block.2"),
+        ("overwritten", "block.2"),
+    ]
+
+
+def test_coverage_reaches_a_hook(gpu):
+    code = source("""
+        def clip(grad):
+            return grad @ torch.ones(5, 5, device="cuda")
+        y = torch.ones(2, requires_grad=True).cuda()
+        y.register_hook(clip)
+        y.sum().backward()
+    """)
+    assert 5 in {origin.line for origin in gpu.descent(HEAD + code).facts.ran}
+
+
+def test_a_message_that_names_a_cuda_tensor_matches_on_the_cpu(gpu):
+    assert "cuda" not in gpu.reduced(SPOILED, error="inplace operation: [torch.cuda.FloatTensor")
+
+
+def test_an_optimizer_on_the_cpu_needs_no_device(gpu):
+    code = "w = torch.ones(1, requires_grad=True)\nw.backward()\ntorch.optim.Adam([w]).step()\nw.view(3)\n"
+    assert gpu.oracle(HEAD + code).current.behaviour.devices == ()
+
+
+@pytest.mark.parametrize(
+    ("device", "moves_all", "line", "printed"),
+    [
+        ("cpu", False, "print(torch.ones(1).to(0).device, {'cuda': 1}, nn.Linear(1, 1).cuda(1).bias.device)", "cpu {'cuda': 1} cpu"),
+        ("cuda", False, "print(torch.ones(1, device='cuda:1').device, torch.ones(1).device)", "cuda:0 cpu"),
+        ("cuda", True, "print(next(iter(torch.utils.data.DataLoader(torch.ones(4), shuffle=True))).device)", "cuda:0"),
+        ("cuda", True, "print(nn.Linear(1, 1).bias.is_cuda, torch.from_numpy(torch.ones(1).numpy()).is_cuda)", "True True"),
+    ],
+)  # fmt: skip
+def test_tensors_are_moved_as_the_calls_are_made(gpu, device, moves_all, line, printed):
+    from dataclasses import replace
+
+    program = replace(program_of(HEAD + line + "\n"), device=device, moves_all=moves_all)
+    outcome = gpu.runner.run(program, Job(60, "calls"), "test")
+    assert outcome.stdout == printed + "\n", outcome.stderr
+
+
+def test_a_result_that_keeps_its_own_code_still_stands_alone(tmp_path):
+    done = reduce_code(tmp_path / "in", SPOILED, "--device", "cpu", "--no-flatten")
+    assert "inplace operation" in run_alone(done.code, tmp_path / "alone").stderr
+    assert "cuda" not in done.code
+
+
+def test_a_library_that_starts_the_driver_on_import_is_not_preloaded(tmp_path):
+    write(
+        tmp_path / "site-packages",
+        {"eager_library.py": "import torch\nONE = torch.ones(1).cuda()\n"},
+    )
+    code = "import eager_library\nprint(2)\neager_library.ONE.view(3)\n"
+    env = {"PYTHONPATH": str(tmp_path / "site-packages")}
+    done = reduce_code(tmp_path / "in", code, "--python", PYTHON, "--no-flatten", env=env)
+    assert "print" not in done.code
+    assert "each run imports it itself" in done.said
+
+
+def test_jobs_are_spread_over_the_gpus_that_are_visible(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    chosen = Device.parse("cuda:0,cuda:2")
+    assert [chosen.environment(job)["CUDA_VISIBLE_DEVICES"] for job in range(3)] == ["4", "7", "4"]
+
+
+def test_a_missing_device(tmp_path):
+    done = reduce_code(tmp_path, SPOILED, "--device", "cuda:63", status=2)
+    assert "the device cuda:63 is not available" in done.said
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA out of memory. Tried to allocate 2 GiB",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_NOT_INITIALIZED",
+        "Triton Error [CUDA]: out of memory",
+        "HIP out of memory.",
+        "MPS backend out of memory",
+        "CUDA error: all CUDA-capable devices are busy or unavailable",
+        "CUDA error: CUDA-capable device(s) is/are busy or unavailable",
+    ],
+)
+def test_a_crowded_gpu_is_no_answer(bench, monkeypatch, message):
+    monkeypatch.setattr(bench.runner, "width", 2)
+    before = bench.runner.log.count
+    bench.run(f"print({message!r})\nraise SystemExit(1)\n")  # As pytest says it.
+    assert (bench.runner.log.count, bench.runner.width) == (before + 2, 1)

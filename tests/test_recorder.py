@@ -1,0 +1,121 @@
+"""What the recorder keeps, and what it leaves alone."""
+
+from failures import HEAD
+from helpers import source
+
+from reducer.symptoms import failure_of
+
+SMALL_WINDOW = "import sys\nsys.modules['_reduce_probe.record.recorder'].RECENT_CALLS = 500\n"
+
+
+def test_it_is_bounded_and_frees_tensors(bench):
+    code = source("""
+        import gc, weakref
+        from _reduce_probe import session
+        from _reduce_probe.record import events
+        session.instruments.recorder.ledger.budget = 1 << 20
+        gc.disable()
+        w = torch.ones(3, requires_grad=True)
+        optimizer, x = torch.optim.SGD([w], 0.1), torch.ones(1000).long()
+        first = weakref.ref(x)
+        for _ in range(1500):
+            x = x + 1
+            (w * x[0]).sum().backward()
+            optimizer.step()
+        alive = sum(type(it) is events.Event for it in gc.get_objects())
+        print(first(), alive < 600, session.instruments.recorder.ledger.copied_bytes <= 1 << 20)
+    """)
+    assert bench.run(HEAD + SMALL_WINDOW + code, level="calls").stdout == "None True True\n"
+
+
+def test_old_calls_that_a_graph_leads_to_are_kept(bench):
+    code = source("""
+        y = torch.ones(2, requires_grad=True).exp()
+        y += 1
+        t = torch.zeros(2)
+        for _ in range(3000):
+            t = t + 1
+        (y * t).sum().backward()
+    """)
+    steps = bench.explanation(HEAD + SMALL_WINDOW + code).steps
+    assert [step.source for step in steps if step.role == "overwritten"] == ["y += 1"]
+
+
+def test_a_write_that_was_not_seen_is_not_made_up(bench):
+    code = "y = torch.ones(2, requires_grad=True).exp()\nwith torch._C.DisableTorchFunction():\n    y += 1\ny.sum().backward()\n"
+    diagnosis = bench.oracle(HEAD + code).signature.diagnosis
+    assert (diagnosis.missing, [it.role for it in diagnosis.steps]) == (
+        "the write",
+        ["saved", "needed"],
+    )
+
+
+def test_a_long_step_is_bridged_and_folded_into_a_loop(bench):
+    code = source("""
+        w, h = torch.ones(5, requires_grad=True), torch.ones(5)
+        for chunk in range(3):
+            for t in range(4000):
+                h = (h * w).tanh()
+            h.sum().backward()
+    """)
+    search = bench.search(HEAD + code)
+    assert len(search.oracle.signature.finding.trace.calls) < 6000
+    assert "for _ in range(2):" in search.descent.best.code
+    assert search.oracle.asked < 100
+
+
+def test_a_long_run_of_tiny_calls_is_recorded_only_near_its_end(bench):
+    code = HEAD + source("""
+        import sys
+        skipping = sys.modules["_reduce_probe.record.skipping"]
+        skipping.CALLS_BETWEEN_LOOKS, skipping.SECONDS_PER_CALL = 100, 1
+        w = torch.ones(1, requires_grad=True)
+        for step in range(4000):
+            y = (w * 2).exp()
+            if step == 3999:
+                y += 1
+            y.backward()
+    """)
+    assert failure_of(bench.run(code, level="calls", may_skip=True)).report.skipped_to == 3999
+    signature = bench.oracle(code).signature
+    assert signature.diagnosis.steps[1].stack[0].line == 11
+    assert signature.finding.trace.marks["raised"] < 6000
+
+
+def test_an_error_in_the_probe_is_told(bench):
+    code = (
+        HEAD
+        + "import sys\nsys.modules['_reduce_probe.record.export'].export = None\ntorch.ones(2).view(3)\n"
+    )
+    assert "TypeError" in failure_of(bench.run(code, level="calls")).report.probe_error
+
+
+def test_the_program_gets_its_own_warnings_and_messages(bench):
+    code = source("""
+        x = torch.ones(1, requires_grad=True)
+        x.exp().backward(create_graph=True)
+        x.exp().add_(1).backward()
+    """)
+    plain, recorded = (bench.run(HEAD + code, level=it).stderr for it in ("bare", "calls"))
+    assert "reference cycle" in recorded
+    assert "Error detected" not in recorded
+    assert plain.rpartition("Hint:")[2] == recorded.rpartition("Hint:")[2]
+
+
+def test_a_recurrent_layer_can_still_be_scripted(bench):
+    code = (
+        HEAD + "print(len(torch.jit.script(nn.Sequential(nn.LSTM(1, 1)))(torch.ones(1, 1, 1))))\n"
+    )
+    assert bench.run(code, level="calls").stdout == "2\n"
+
+
+def test_calls_on_other_threads_are_recorded(bench):
+    code = source("""
+        from concurrent.futures import ThreadPoolExecutor
+        def work(x):
+            y = x.exp()
+            y += 1
+            return y
+        ThreadPoolExecutor(1).submit(work, torch.ones(1, requires_grad=True)).result().backward()
+    """)
+    assert [step.origin[11:] for step in bench.explanation(HEAD + code).steps] == ["6", "7", "9"]
