@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reducer.probe.wire.job import Job
-from reducer.probe.wire.trace import Call, Module, Stack, Use
+from reducer.probe.wire.trace import Call, Frame, Module, Stack, Use
 from reducer.program.program import Program
 from reducer.program.text import Edit, Origin, Text
 from reducer.program.tree import Node
@@ -224,6 +224,17 @@ class Evidence:
             yield Step("context", hook.stack if hook else (), text, "context")
             text = "`create_graph=True` leaves autograd on inside that pass, so what runs there is recorded too"
             yield Step("context", backward.stack, text, "context")
+
+    def line_with(self, pattern: str) -> Stack:
+        """The program's only line that matches, for a step that no call stands on."""
+        files = self.program.sources.items()
+        lines = (
+            (path, at, line) for path, text in files for at, line in enumerate(text.lines(), 1)
+        )
+        found = [
+            Frame(path, at, "", True) for path, at, line in lines if re.search(pattern, line.string)
+        ]
+        return tuple(found) if len(found) == 1 else ()
 
     def subject(self) -> Use | None:
         """The tensor that an alarm names."""

@@ -7,31 +7,17 @@ from dataclasses import replace
 
 from reducer.causes import edits
 from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Loop, Remedy, Step
-from reducer.probe.wire.trace import Call, Frame, Stack
+from reducer.probe.wire.trace import Call
 
+STORING = r"(?:\.(?:append|extend|add)\(|\[.*\] *=[^=]| *\+=)"
 SUMMARY = "Each step's graph stays alive, so memory grows."
-
-
-def _storing_line(seen: Evidence, holder: str) -> Stack:
-    pattern = re.compile(re.escape(holder) + r"(?:\.(?:append|extend|add)\(|\[.*\] *=[^=]| *\+=)")
-    lines = (
-        (path, at, line)
-        for path, text in seen.program.sources.items()
-        for at, line in enumerate(text.lines(), 1)
-    )
-    found = [
-        Frame(path, at, "", True)
-        for path, at, line in lines
-        if holder and pattern.search(line.string)
-    ]
-    return tuple(found) if len(found) == 1 else ()
 
 
 def _collection(seen: Evidence, last: Call) -> Diagnosis:
     holder = seen.finding.detail("holder")
     stored = Step(
         "kept",
-        _storing_line(seen, holder),
+        seen.line_with(re.escape(holder) + STORING) if holder else (),
         f"`{holder}` keeps it, and its graph with it",
         "cause",
         is_culprit=True,

@@ -50,7 +50,7 @@ def of_culprit(seen: Evidence, culprit: Call, form: str) -> Diagnosis:
                 "forward",
                 source,
                 f"{seen.said(source)} makes or reads a tensor as part of the graph",
-                "context",
+                "cause",
             ),
             *seen.blame(
                 "overwritten", culprit, f"{said} changes it {how}, which backward knows nothing of"
@@ -75,6 +75,12 @@ def of_culprit(seen: Evidence, culprit: Call, form: str) -> Diagnosis:
     if form == "checkpoint":
         random = next((it for it in seen.trace.body_of(culprit) if it.is_random), None)
         steps = (
+            Step(
+                "setting",
+                seen.line_with(r"preserve_rng_state\W+False"),
+                "the random state is not kept",
+                "context",
+            ),
             *seen.blame(
                 "checkpointed", culprit, "backward runs this function again, and gets other values"
             ),

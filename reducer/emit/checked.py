@@ -57,4 +57,4 @@ def _in_steps(writer: CallbackWriter, step: Block, parts: Parts) -> None:
                 Text.new(f"{kept}.append({parts.root})\n", writer.sources.origin(storing) or ADDED)
             )
         )
-    top.lines.append(Line(Text.new("for _ in range(3):\n", CHECK) + step.text().indented(INDENT)))
+    top.lines.append(Line(Text.new("for _ in range(9):\n", CHECK) + step.text().indented(INDENT)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from reducer import symptoms
-from reducer.passes.source import order, processes
+from reducer.passes.source import order, processes, values
 from reducer.passes.source.base import Pass
 from reducer.pipeline.checkpoints import Checkpoints
 from reducer.pipeline.facts import facts_of
@@ -176,6 +176,10 @@ class Shrinking:
             for it in passes
             if (self.choices.flatten or not it.restructures) and (uphill or not it.slack)
         ]
+        if (
+            self.oracle.signature.finding.own_check
+        ):  # What it compares with must stay a computation.
+            chosen = [it for it in chosen if it.propose is not values.use_real_values]
         if self.oracle.symptom.depends_on_heap:
             crashes.run_all(self.descent, chosen, self.checkpoints.take)
             return

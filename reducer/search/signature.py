@@ -12,6 +12,7 @@ from reducer.causes.base import Diagnosis
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
 from reducer.program.text import CHECK, Origin
+from reducer.program.tree import Tree
 from reducer.runner.outcome import Outcome
 from reducer.symptoms.base import Finding, Symptom
 from reducer.symptoms.checks import Check
@@ -68,9 +69,15 @@ class Signature:
     def frozen(self) -> frozenset[Origin]:
         """The origins of the text that no pass may change."""
         lines = () if self.is_checked else self.finding.own_check
-        return frozenset(
-            [CHECK, *(it for frame in lines for it in self.original.origins_of((frame,)))]
-        )
+        origins = [CHECK, *(it for frame in lines for it in self.original.origins_of((frame,)))]
+        # Any edit would make a custom Function's gradient wrong, in a way of its own.
+        function = self.diagnosis.control.call if self.diagnosis.control else None
+        for frame in function.definitions.get("backward", ())[:1] if function else ():
+            if (text := self.original.sources.get(frame.path)) is not None:
+                at = text.line_starts[frame.line - 1]
+                classes = [it for it in Tree(text).of("ClassDef") if it.start <= at < it.end]
+                origins += classes[-1].text.distinct_origins() if classes else []
+        return frozenset(origins)
 
     def is_shown(self, outcome: Outcome) -> bool:
         """As far as a run without instruments can tell."""

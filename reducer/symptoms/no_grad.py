@@ -6,6 +6,7 @@ from reducer.symptoms.checks import ON_EACH_STEP, Check, Parts, said
 
 class NoGradient(Check):
     name, watch, looked_for = "no-grad", ("no_grad",), "parameter that is cut off from the loss"
+    is_watched_again = True  # Any program without a backward pass would fail the check too.
 
     def check(self, finding: Finding, parts: Parts) -> str:
         test = ".any()" if finding.detail("gradient") == "zeros" else " is not None"

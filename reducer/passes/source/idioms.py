@@ -106,7 +106,7 @@ def use_decorators(view: View) -> Iterator[Change]:
         if len(reads) != 1 or reads[0].parent.kind != "Arg":
             continue
         call, line = reads[0].parent.parent, reads[0].statement
-        pair = assignment(line)
+        pair = assignment(line) if "checkpoint" not in line.code else None  # That one calls it.
         if pair and pair[1] is call and pair[0].kind == "Name" and len(call.cst.args) == 1:
             decorator = function.indent + "@" + call["func"].text + "\n"
             renamed = function["name"].becomes(pair[0].code)

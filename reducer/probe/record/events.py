@@ -31,12 +31,16 @@ def meta_of(tensor: Any) -> tuple[Any, ...]:
     """The fields of `Meta`. A plain tuple is quicker to make."""
     layout, nested = tensor.layout, getattr(tensor, "is_nested", False)
     is_odd = layout is STRIDED and not nested and not tensor.is_contiguous()
+    try:
+        is_leaf = tensor.is_leaf
+    except RuntimeError:  # A view that was made and written with autograd off.
+        is_leaf = True
     return (
         () if nested else tensor.shape,
         tensor.dtype,
         tensor.device,
         tensor.requires_grad,
-        tensor.is_leaf,
+        is_leaf,
         tensor.stride() if is_odd else None,
         hasattr(tensor, "is_inference") and tensor.is_inference(),
         layout,

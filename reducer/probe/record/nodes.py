@@ -94,7 +94,9 @@ class NodeTracker:
         enabled, checks_nan = self.chosen
         self.switch(enabled or wanted, enabled and checks_nan)
 
-    def creation(self) -> Creation:
+    def creation(self) -> Creation | list[str]:
+        if threads.current().pauses and sys.modules["torch"]._C._len_torch_dispatch_stack():
+            return [""]  # A compiler is tracing, and edits these as lists of lines.
         caller, call = sys._getframe().f_back, threads.current().running
         made = Creation(self, call.site if call else sites.at(caller).site, call, is_engine(caller))
         if self.on_creation is not None:
