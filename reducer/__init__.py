@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reducer.api import reduce
+    from reducer.api.record import record
     from reducer.errors import InputError, NoFailure, ReduceError
     from reducer.result import Result
 
-__all__ = ["InputError", "NoFailure", "ReduceError", "Result", "reduce"]
+__all__ = ["InputError", "NoFailure", "ReduceError", "Result", "record", "reduce"]
 
-_HOMES = {"reduce": "api", "Result": "result"}
+_HOMES = {"reduce": "api", "record": "api.record", "Result": "result"}
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext reducer` adds the cell magic `%%reduce`."""
+    import_module("reducer.api.magic").register(shell)
 
 
 def __getattr__(name: str) -> Any:

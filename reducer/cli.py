@@ -59,7 +59,7 @@ def main(
 ) -> None:
     """Shrink a failing PyTorch program to the few lines that still show the same bug.
 
-    FILE is a script or a notebook. The reduced program goes to standard output and to a file, with
+    FILE is a script, a notebook or a recording. The reduced program goes to standard output and to a file, with
     a bug report beside it.
     """
     module = options["module"]

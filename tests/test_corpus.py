@@ -74,6 +74,31 @@ def test_a_second_run_is_compared_with_the_first(tmp_path):
     history = tmp_path / "out/history.json"
     history.write_text(history.read_text().replace('"tokens": 3', '"tokens": 2'))
     assert run_corpus(tmp_path, status=1)["regressions"][0]["text"] == "grew from 2 to 3 tokens"
+    assert run_corpus(tmp_path, "--accept", status=1)["regressions"]  # It has stayed.
+    assert run_corpus(tmp_path, status=0)["regressions"] == []
+
+
+def test_a_mistyped_interpreter_is_an_error(tmp_path):
+    write(tmp_path / "cases", {"bare/failing.py": PLAIN})
+    done = subprocess.run(
+        [*COMMAND, "--python", "/no/pyhton"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (
+        2,
+        "reduce-corpus: there is no Python interpreter at /no/pyhton\n",
+    )
+
+
+def test_only_the_command_line_grants_a_write(tmp_path):
+    write(
+        tmp_path,
+        {"cases/a/failing.py": f"open({str(tmp_path / 'log')!r}, 'w')\n{PLAIN}", "log": ""},
+    )
+    assert by_case(run_corpus(tmp_path, "--allow-write", "log", status=0), "status") == {
+        "a": "reduced"
+    }
+    (tmp_path / "cases/a/case.yaml").write_text("allow_write: log\n")
+    assert "unknown key" in by_case(run_corpus(tmp_path, status=1), "detail")["a"]
 
 
 LAST = Entry("a", "reduced", torch="2.13.0+cpu", input="x", complete=True, tokens=30)

@@ -83,11 +83,9 @@ def test_pytest_where_one_test_spoils_another(tmp_path):
 
 
 def test_a_notebook(tmp_path):
-    count = tmp_path / "shell-runs"
-    count.write_text("")
     cells = [
         "%matplotlib inline\n%env PARTS=0\n!pip install nothing-at-all",
-        f"!mkdir -p figs; echo run >> {count}",
+        "!mkdir -p figs",
         "%%writefile sharing.py\nimport os\ndef share(total):\n    return total // int(os.environ['PARTS'])",
         "%%time\nfrom sharing import share\nopen('figs/a', 'w')\nnames = !echo figs\n%time display(share(len(names)))",
     ]
@@ -96,9 +94,8 @@ def test_a_notebook(tmp_path):
         nbformat.v4.new_output("error", ename="Stale", evalue="", traceback=[])
     ]
     write(tmp_path / "in", {"my.ipynb": json.dumps(book)})
-    done = run_reduce(tmp_path / "in", "my.ipynb", "--allow-write", count)
+    done = run_reduce(tmp_path / "in", "my.ipynb")
     assert done.code == "1 // 0  # my.ipynb#cell3:4\n"
-    assert count.read_text() == "run\n"
     assert "installs packages" in done.said
     assert not (tmp_path / "in" / "figs").exists()
 

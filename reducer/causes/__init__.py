@@ -25,7 +25,7 @@ def known() -> list[Cause]:
 
 def diagnose(finding: Finding, program: Program) -> Diagnosis:
     """`program` is the one that ran; its lines say which of the original's they stand for."""
-    root = finding.root
+    root = replace(finding.root, report=finding.report)
     evidence = Evidence(root, program)
     fitting = (it for it in known() if it.symptom in ("", root.symptom))
     tried = (it.diagnose(evidence) for it in fitting if re.search(it.pattern, root.message))

@@ -32,7 +32,7 @@ def _stale(seen: Evidence, harm: Step) -> Diagnosis:
     origin = next(iter(seen.program.origins_of(stack)), None)
     script = Text.join([
         "import torch\n",
-        Text.new("net = torch.nn.Sequential(torch.nn.Identity())\nx = torch.ones(1)\n", ADDED),
+        Text.new("net = torch.nn.Sequential(torch.nn.ReLU())\nx = torch.ones(1)\n", ADDED),
         Text.new(f"compiled = torch.compile(net, backend={seen.finding.detail('backend')!r})\ncompiled(x)\n", ADDED),
         Text.new(f"net[0].{hook}({CHANGES[hook]})\n", origin),
         Text.new("torch.testing.assert_close(compiled(x), net(x))\n", CHECK),

@@ -14,6 +14,7 @@ import yaml
 from reducer.errors import InputError
 
 FORMAT = 1
+RECORDING = "failure.rec"
 TEXT, TEXTS, FLAG, NUMBER = "text", "a list of texts", "true or false", "a number above zero"
 KEYS = {
     "format": NUMBER, "run": TEXT, "error": TEXT, "signal": TEXT, "hang": NUMBER, "device": TEXT,
@@ -44,7 +45,7 @@ class Case:
 
 def find_cases(corpus: Path) -> dict[str, Path]:
     """By name: the path from the corpus. A case's own folders are not searched."""
-    if (corpus / "case.yaml").is_file() or (corpus / "failing.py").is_file():
+    if any((corpus / it).is_file() for it in ("case.yaml", "failing.py", RECORDING)):
         return {corpus.resolve().name: corpus}
     found: dict[str, Path] = {}
     for folder in sorted(it for it in corpus.iterdir() if it.is_dir() and it.name[0] != "."):
@@ -61,8 +62,11 @@ def find_cases(corpus: Path) -> dict[str, Path]:
 
 def read_case(name: str, folder: Path) -> Case:
     path = folder / "case.yaml"
+    is_recorded = (folder / RECORDING).is_file() and not (folder / "failing.py").is_file()
+    values: dict[str, Any] = {"run": (RECORDING,)} if is_recorded else {}
     if not path.is_file():
-        return Case(name)
+        return Case(name, **values)
+    defaults, values = values, {}
     try:
         document = yaml.compose(path.read_bytes(), yaml.SafeLoader)
     except yaml.YAMLError as error:
@@ -71,7 +75,6 @@ def read_case(name: str, folder: Path) -> Case:
         raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {problem}") from None
     if document is not None and not isinstance(document, yaml.MappingNode):
         raise InputError(f"{path}:1: expected lines of the form `key: value`")
-    values: dict[str, Any] = {}
     for key, node in document.value if document else ():
         try:
             if str(key.value) in values:
@@ -82,7 +85,7 @@ def read_case(name: str, folder: Path) -> Case:
     known = {
         key: it for key, it in values.items() if key in Case.__annotations__ and it is not None
     }
-    return Case(name, **known)
+    return Case(name, **defaults | known)
 
 
 def _value(key: str, node: Any) -> Any:

@@ -70,7 +70,7 @@ class History:
     def compare(self, entries: list[Entry]) -> list[Change]:
         changes = []
         for now in entries:
-            earlier = self.before(now, entries)
+            earlier = [it for it in self.before(now, entries) if not it.is_regression]
             earlier = [it for it in earlier if it.install == now.install] or earlier
             if earlier and (change := _change(earlier[-1], now) or _new_size(earlier, now)):
                 changes.append(Change(now.case, now.target, *change))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from reducer.corpus.summary import Summary
 from reducer.corpus.task import Task, run_task
 from reducer.errors import InputError
 from reducer.files import take_lock, write_atomically
-from reducer.runner.target import Device
+from reducer.runner.target import Device, Interpreter
 
 JOURNAL_FORMAT = 1
 EVEN_SHARES = 4  # of the budget that is left, for one case: most end long before their limit
@@ -39,6 +40,9 @@ class NightlyRun:
     budget: float | None
     scheduler: str | None
     restart: bool
+    accept: bool = False
+    allow_write: tuple[str, ...] = ()
+    allow_network: bool = False
 
     def run(self, tell: Callable[[Entry], None]) -> Summary:
         began = time.monotonic()
@@ -59,6 +63,9 @@ class NightlyRun:
                 [*unreadable, *(done[task.key] for task in tasks)], key=lambda it: it.case
             )
             summary = Summary(started, time.monotonic() - began, entries, history.compare(entries))
+            regressed = {(it.case, it.target) for it in summary.regressions}
+            for entry in entries:
+                entry.is_regression = (entry.case, entry.target) in regressed and not self.accept
             history.add(started, entries)
             summary.write(self.output)
             write_atomically(self.output / "index.html", page(summary, history))
@@ -82,6 +89,10 @@ class NightlyRun:
             raise InputError(f"{self.corpus} has no folder with a case.yaml or a failing.py")
         if any(self.output.resolve().is_relative_to(it.resolve()) for it in folders.values()):
             raise InputError(f"{self.output} is inside a case; choose another --output")
+        for named in self.pythons if self.scheduler is None else ():  # A cluster has its own.
+            Interpreter.find(named)
+        grants = [f"--allow-write={os.path.abspath(it)}" for it in self.allow_write]
+        grants += ["--allow-network"] * self.allow_network
         deadline = None if self.budget is None else time.time() + self.budget
         versions = {python: torch_of(python) for python in self.pythons or (None,)}
         tasks, unreadable = [], []
@@ -99,7 +110,7 @@ class NightlyRun:
                 tasks.append(
                     Task(
                         case, archive, python, self.pythons, self.device, limit, self.jobs, deadline,
-                        torch=versions[python],
+                        torch=versions[python], grants=tuple(grants),
                         shares_its_torch=[*versions.values()].count(versions[python]) > 1,
                     )
                 )  # fmt: skip

@@ -38,6 +38,7 @@ class Task:
     deadline: float | None = None  # by the wall clock, which a cluster's machines share
     torch: str | None = None  # as seen from the machine that plans
     shares_its_torch: bool = False  # with another of the interpreters
+    grants: tuple[str, ...] = ()  # from the command line; a case cannot grant itself anything
 
     @property
     def key(self) -> str:
@@ -121,7 +122,9 @@ def _reduce(task: Task, entry: Entry, scratch: Path) -> None:
     options |= {"--output": scratch / "reduced.py", "--json": scratch / "result.json"}
     flags = [f"{flag}={value}" for flag, value in options.items() if value is not None]
     words = [*run[:2], "--", *run[2:]] if run[0] == "-m" else ["--", *run]
-    status, said = _run_apart(["--no-fix", "-q", *flags, *words], scratch, task.max_time + OVERRUN)
+    status, said = _run_apart(
+        ["--no-fix", "-q", *task.grants, *flags, *words], scratch, task.max_time + OVERRUN
+    )
     if status == 0:
         _read_result(task.case, entry, scratch)
         if (release := task.case.passes_on_torch) and not options["--passes-on"]:

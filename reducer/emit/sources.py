@@ -28,6 +28,9 @@ class Sources:
     sites: dict[str, frozenset[Origin]]  # of the signature, by role
     library_line: Callable[[Frame], str]
     late_modules: frozenset[str] = frozenset()  # submodules that need an import of their own
+    classes: dict[str, list[tuple[str, str, int]]] | None = (
+        None  # from a recording, in place of files
+    )
 
     def origin(self, stack: Stack, role: str = "") -> Origin | None:
         found = self.program.origins_of(stack)
@@ -58,6 +61,9 @@ class Sources:
 
     def class_with_needs(self, name: str, frame: Frame) -> list[Text]:
         """A class's source, after the top-level statements that it reads from."""
+        if self.classes:
+            lines = self.classes.get(name, ())
+            return [Text.join(Text.new(code, Origin(path, line)) for code, path, line in lines)]
         scopes = Scopes(Tree(self.normalised.sources[frame.path]), frozenset())
         wanted = set(self.program.origins_at(frame.path, frame.line))
         found: dict[Node, None] = {}

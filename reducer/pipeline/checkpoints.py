@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from reducer.errors import ReduceError
+from reducer.errors import NoFailure, ReduceError
 from reducer.program.program import Program
 from reducer.program.size import quick_tokens
 from reducer.program.text import CHECK
@@ -75,6 +75,8 @@ class Checkpoints:
         """The best program that fails in a fresh interpreter."""
         self.oracle.deadline = None
         best = self.descent.best
+        if self.oracle.signature.finding.is_recorded and best is self.oracle.original:
+            raise NoFailure("it was stopped before any program had been made from the recording")
         self.oracle.start_from(best)
         # One that was cut short may not have had its files narrowed down.
         lean = [replace(best, data=self.descent.facts.data_read(best))] * (best.data is None)

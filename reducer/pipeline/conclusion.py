@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 
 from reducer.pipeline import environment
 from reducer.pipeline.explanation import explain
@@ -11,13 +12,15 @@ from reducer.pipeline.request import Request
 from reducer.pipeline.shrinking import Shrinking
 from reducer.pipeline.verdict import verdict_on
 from reducer.program.program import Program
+from reducer.program.render import NAMED_FILES
 from reducer.program.size import tokens
+from reducer.recording.file import Recording
 from reducer.result import Result, _Details
+from reducer.search.oracle import Oracle
 from reducer.search.verification import Verified
 
 TENSOR_LITERAL = re.compile(r"torch\.(?:tensor\(|full\(\([^()]*\), )([-\[\]\d.e+, ]+)")
 SYSTEM_FILES = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib")
-NAMED_FILES = 5
 
 
 def listed(paths: tuple[str, ...] | list[str]) -> str:
@@ -42,8 +45,8 @@ def result_of(verified: Verified, shrinking: Shrinking, request: Request, comple
     needs = _needs(verified.program, shrinking)
     if needs:
         ui.notice(f"the result still needs these files: {listed(needs)}")
-    if made := [it for it in needs if not (request.folder / it).exists()]:
-        ui.notice(f"run the notebook's shell lines to make {listed(made)}")
+    if oracle.runner.stdin and verified.program.data != ():
+        ui.notice("the result may still need what was piped into the program")
     literals = (it.strip(", ") for it in TENSOR_LITERAL.findall(rendered.code))
     if any(re.search(r"[2-9]|1\d", it) and it not in original.code for it in literals):
         ui.notice("the result holds values recorded from the run; check that they are not private")
@@ -96,3 +99,14 @@ def _needs(program: Program, shrinking: Shrinking) -> tuple[str, ...]:
         and any(it in program.code for it in (path, f'"{os.path.dirname(path)}', f"'{os.path.dirname(path)}"))
     ]  # fmt: skip
     return tuple(filter(program.is_data, [*beside, *elsewhere]))
+
+
+def from_recording(result: Result, recording: Recording, oracle: Oracle) -> Result:
+    if oracle.torch_version and oracle.torch_version != result.torch_version:
+        oracle.ui.notice(
+            f"recorded on torch {result.torch_version}, and reduced on {oracle.torch_version}"
+        )
+    details = replace(result._details, command=recording.command)
+    return replace(
+        result, torch_version=oracle.torch_version or result.torch_version, _details=details
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
@@ -22,12 +21,14 @@ from reducer.program import load, notebook
 from reducer.program.program import Program
 from reducer.program.text import Text
 from reducer.progress import Progress
+from reducer.recording.file import Recording, read
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Device
 from reducer.search.observation import Observation
 
 DEVICE_CHECK = "import torch\ntorch.ones(1, device={kind!r}).sum().item()\n"
+RECORDED_SECONDS = 5.0  # stands for the time of a run, in the first candidates' timeout
 IMPORT = re.compile(r"^\s*(?:from|import) (\w+)", re.MULTILINE)
 NO_LANDLOCK = (
     "this system has no usable Landlock (Linux 5.19 and up), so only Python's own writes are "
@@ -40,20 +41,23 @@ class Input:
 
     def __init__(self, request: Request, log: RunLog, ui: Progress) -> None:
         self.request, self.log, self.ui = request, log, ui
-        self.setup: str | None = None
-        self.with_shell_output: Callable[[list[list[str]]], Program] | None = None
+        self.recording: Recording | None = None
+        self.later_problem: str | None = None  # a syntax error in a notebook's later cell
         file, newer = request.file, request.settings.interpreter.version > sys.version_info[:2]
         if file is None:
             self.program = Program({}, ("-m", request.module or "", *request.args))
+        elif file.suffix == ".rec":
+            self.recording, self.program = (
+                read(request.folder / file),
+                Program({}, ("recording",), ()),
+            )
+            ui.notice("reducing a recording runs code from it, confined")
         elif file.suffix == ".ipynb":
             name = os.path.relpath(request.folder / file, request.folder)
-            book = notebook.read_notebook(request.folder / file, name)
-            self.program, self.setup, self.with_shell_output = (
-                book.program([]),
-                book.setup,
-                book.program,
+            book = notebook.read_notebook(
+                request.folder / file, name, newer, bool(landlock_version())
             )
-            notebook.check_cells(self.program, newer)
+            self.program, self.later_problem = book.program(), book.problem
             for text in book.notices:
                 ui.notice(text)
         else:
@@ -69,16 +73,6 @@ class Input:
             IMPORT.findall(self.program.code)
         )
         runner.warm_up(["json"] if is_plain else ["torch"])
-        if self.setup is not None and self.with_shell_output is not None:
-            once = Program({".setup.py": Text.new(self.setup)}, (".setup.py",))
-            done = runner.run(
-                once, Job(self.request.timeout, cold=True, is_original=True, adopt=True), "set-up"
-            )
-            if not done.passed:
-                raise InputError(
-                    f"the notebook's shell lines cannot be run: {symptoms.describe(done)}"
-                )
-            self.program = self.with_shell_output(json.loads(done.stdout))
         return runner
 
     def first_state(
@@ -87,6 +81,8 @@ class Input:
         if resumed is not None and resumed.observation is not None:
             return resumed
         request = self.request
+        if self.recording is not None:
+            return self._recorded_state(self.recording)
         job = Job(
             request.wanted.hang or request.timeout,
             seed=resumed.seed if resumed else request.settings.seed,
@@ -97,7 +93,12 @@ class Input:
         observer.on_started = on_started
         if resumed is not None:
             return replace(resumed, observation=observer.observe(resumed.original))
-        program, observation = self._observed(observer)
+        try:
+            program, observation = self._observed(observer)
+        except NoFailure as nothing:
+            if self.later_problem and nothing.ending == "passed":
+                raise InputError(self.later_problem) from None
+            raise
         frames = (frame for site in observation.finding.trace.sites for frame in site.stack)
         ran = [it.path for it in (*observation.finding.stack, *frames) if it.is_users]
         ran += [it for it in observation.files_read if it[0] != "/" and "-packages/" not in it]
@@ -110,17 +111,30 @@ class Input:
             )
         if request.match in (None, "cause"):
             observation = own_check.with_cause(observer, program, observation)
-        read = [
+        data = [
             it
             for it in observation.files_read
             if it[0] != "/" or it.startswith(f"{request.folder}/")
         ]
-        inputs = dict.fromkeys([os.fspath(request.file or ""), *program.sources, *read])
+        inputs = dict.fromkeys([os.fspath(request.file or ""), *program.sources, *data])
         digests = digests_of(
             [it for it in inputs if (request.folder / it).is_file()], request.folder
         )
         identity = {"--match": "cause"} | request.identity()
         return State(identity, digests, program, observation, program, seed=observation.seed)
+
+    def _recorded_state(self, recording: Recording) -> State:
+        request, finding, program = self.request, recording.finding, recording.quoted_program()
+        if request.wanted.error and not finding.contains(request.wanted.error):
+            raise NoFailure(
+                f"the recording does not hold {request.wanted.error!r}: it failed with {finding}",
+                "differs",
+            )
+        digests = digests_of([os.fspath(request.file or "")], request.folder)
+        observation = Observation(finding, request.settings.seed, "calls", seconds=RECORDED_SECONDS)
+        return State(
+            {"--match": "cause"} | request.identity(), digests, program, observation, program
+        )
 
     def _observed(self, observer: Observer) -> tuple[Program, Observation]:
         """With `--device`, the program's own choice of an accelerator is redirected.

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import select
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from reducer import symptoms
 from reducer.pipeline import setup_problems
@@ -19,7 +22,18 @@ from reducer.symptoms.base import Finding
 MOST_SEEDS, SEED_SEARCH_SECONDS = 24, 45  # 24 runs find a one-in-eight failure 96 times in 100
 SEEDS_FOR_ANOTHER_ERROR = 4  # An error that shows under each of these is no matter of chance.
 TRIES_IN_A_RACE = 12
-SHORT_RUN = 30  # seconds
+SHORT_RUN, PATIENCE_WITH_A_PIPE = 30, 10  # seconds
+
+
+def _piped_input() -> bytes:
+    """A pipe that stays silent is taken to be one that was only inherited."""
+    try:
+        if os.isatty(0) or not select.select([0], [], [], PATIENCE_WITH_A_PIPE)[0]:
+            return b""
+        with open(0, "rb", closefd=False) as piped:
+            return piped.read()
+    except OSError:
+        return b""
 
 
 class Observer:
@@ -38,6 +52,19 @@ class Observer:
         self.on_started: Callable[[], None] = lambda: None
 
     def run(self, program: Program, job: Job, purpose: str) -> Outcome:
+        """Once more if it has asked for piped input, or written into its project by absolute path."""
+        outcome, runner = self._run_once(program, job, purpose), self.runner
+        project = f"{runner.workspace.project}{os.sep}"
+        if not runner.redirects and any(it.text.startswith(project) for it in outcome.refusals):
+            runner.redirects = True
+        elif outcome.noted("input") and not runner.stdin and (piped := _piped_input()):
+            runner.stdin = str(runner.scratch / "stdin")
+            Path(runner.stdin).write_bytes(piped)
+        else:
+            return outcome
+        return self.run(program, job, purpose)
+
+    def _run_once(self, program: Program, job: Job, purpose: str) -> Outcome:
         left = None if self.deadline is None else max(self.deadline - time.monotonic(), 0.1)
         limits = [it for it in (job.timeout, left) if it]
         ticket = self.runner.submit(
@@ -132,6 +159,7 @@ class Observer:
             finding,
             job.seed or 0,
             finding.report.level if symptoms.named(finding.symptom).leaves_report else job.level,
+            redirects=self.runner.redirects,
             needs_port=bool(outcome.noted("port")),
             seconds=outcome.seconds,
             memory=outcome.memory,

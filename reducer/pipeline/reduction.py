@@ -57,7 +57,9 @@ class Reduction:
         except KeyboardInterrupt:
             self.conclude(complete=False)
             raise
-        return self.with_fix(result) if self.request.fix else result
+        return (
+            self.with_fix(result) if self.request.fix and self.input.recording is None else result
+        )
 
     def observe(self, resume: bool) -> None:
         request, resumed = self.request, self._resumed(resume)
@@ -72,6 +74,7 @@ class Reduction:
         self._collect_versions(runner)
         named = (it.rpartition("=")[2] for it in request.args)
         self.outputs.refuse_inputs([*state.digests, *observation.files_read, *named])
+        runner.redirects = observation.redirects
         runner.allow_as_much_as(observation.memory, observation.disk)
         signature = Signature.of(
             observation.finding, state.original, request.wanted, state.request["--match"]
@@ -80,7 +83,7 @@ class Reduction:
             self.ui.notice(
                 f"the recorded calls do not show {signature.diagnosis.missing}, so the explanation lacks it"
             )
-        if signature.diagnosis.kind != "unknown":
+        if signature.diagnosis.kind != "unknown" or observation.finding.is_recorded:
             self.ui.explained(explain(observation.finding, signature.diagnosis, state.original))
         oracle = self.oracle = Oracle(runner, observation, signature, self.outputs.name, self.ui)
         oracle.timeout, oracle.deadline, oracle.passing = (
@@ -162,6 +165,8 @@ class Reduction:
         if not complete:
             self._save_state(self.shrinking.descent.best)
         result = conclusion.result_of(verified, self.shrinking, self.request, complete)
+        if self.input.recording is not None:
+            result = conclusion.from_recording(result, self.input.recording, self.oracle)
         result = self._written(
             replace(
                 result,

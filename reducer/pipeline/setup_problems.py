@@ -33,7 +33,12 @@ def raise_any(
     if outcome.passed or outcome.ended != "exit":
         return
     is_refusal = "reduce does not allow" in (failure.traceback if failure else "")
-    if finding is not None and wanted.error and not is_refusal:
+    if (
+        finding is not None
+        and wanted.error
+        and not is_refusal
+        and not NO_INPUT.search(finding.message)
+    ):
         return
     said = str(failure.traceback) if failure else outcome.stderr
     ending = symptoms.describe(outcome)
@@ -67,7 +72,7 @@ def raise_any(
         raise NoFailure(
             f"reduce runs the program offline, and {ending}\nRun it once yourself to fill its caches, or pass --allow-network"
         )
-    if NO_INPUT.search(said):
+    if NO_INPUT.search(said) or (outcome.noted("input") and not (finding and finding.trace.marks)):
         raise NoFailure(
             f"the program reads its standard input, which had no more to give: {ending}\nPipe its answers into reduce"
         )

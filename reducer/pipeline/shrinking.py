@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from reducer import symptoms
+from reducer.errors import NoFailure
 from reducer.passes.source import order, processes, values
 from reducer.passes.source.base import Pass
 from reducer.pipeline.checkpoints import Checkpoints
@@ -59,6 +60,9 @@ class Shrinking:
         is_flat = list(start.sources) == [flattening.FILE] or (
             may_flatten and self._flatten_first()
         )
+        if oracle.signature.finding.is_recorded:
+            self._shrink_recorded(is_flat)
+            return
         self.ui.stage("shrinking")
         if is_flat and oracle.signature.is_checked:
             descent.back_out_to(
@@ -88,6 +92,18 @@ class Shrinking:
         if descent.current is not descent.best and descent.best is not start:
             descent.move_to(descent.best)
             self._descend(may_flatten=False, uphill=False)
+
+    def _shrink_recorded(self, is_flat: bool) -> None:
+        """There is no source to fall back on."""
+        if not is_flat:
+            raise NoFailure(
+                "the recorded calls do not fail here; try the torch and device that they were recorded on",
+                "differs",
+            )
+        self.ui.stage("shrinking")
+        self.descent.back_out_to(self.descent.current)
+        self.checkpoints.confirmed = [self.descent.current]
+        self._descend(may_flatten=False)
 
     def _guard(self) -> bool:
         """Open the user's own text with a check that can stop any program."""
@@ -120,7 +136,7 @@ class Shrinking:
             oracle.accept_fragile_crashes()
             if self._flatten(recorded):
                 return True
-        if oracle.signature.finding.report.torch:
+        if oracle.signature.finding.report.torch and not oracle.signature.finding.is_recorded:
             why = "the failure does not come from a recorded torch call"
             if recorded is not None and recorded.trace.marks:
                 why = "no selection of the recorded torch calls fails in the same way"

@@ -88,7 +88,9 @@ class Instruments:
         devices = tuple(sorted(recorder.ledger.devices - {"cpu", "meta"}))
         session.observed(compiles=recorder.has_compiled, devices=devices)
         report.has_skipped = recorder.skipping.has_skipped
-        if error is not None and recorder.skipping.is_on:
+        if recorder.problem:
+            report.probe_error = recorder.problem
+        elif error is not None and recorder.skipping.is_on:
             report.skipped_to = recorder.skipping.passes
         elif error is not None:
             with recorder.paused():
@@ -98,6 +100,8 @@ class Instruments:
 
 def _has_built_code() -> bool:
     """Whether native code of the program's own, or one built for it, is loaded."""
+    if session.request.job.is_bystander:
+        return False
     homes = (session.request.place.root, session.request.place.caches + os.sep + "extension-")
     with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
         return any(home in line and ".so" in line for line in maps for home in homes)

@@ -17,7 +17,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from . import PACKAGE, chance, errors, frames, imports, notes, threads
-from .sandbox import extensions, guard
+from .sandbox import closed_input, extensions, guard
 from .wire import dumps
 from .wire.job import Request
 from .wire.report import Report
@@ -37,8 +37,14 @@ def start(given: Request, is_main: bool) -> None:
     request, job, place = given, given.job, given.place
     frames.root, frames.cwd = place.root, place.cwd
     _known_modules.update(sys.modules)
-    notes.open_log(place.folder)
-    guard.install(request)
+    if not job.is_bystander:
+        notes.open_log(place.folder)
+        guard.install(request)
+        imports.when_imported(
+            "torch.utils.cpp_extension", lambda it: extensions.build_once(it, given)
+        )
+        if not place.stdin:
+            closed_input.install()
     threads.follow_new_threads()
     threads.on_start.append(lambda: observed(has_threads=True))
     if job.dump_stack:
@@ -48,15 +54,15 @@ def start(given: Request, is_main: bool) -> None:
         chance.stir_heap(job.stir_heap)
     if job.seed is not None:
         chance.seed(job.seed)
-    imports.when_imported("torch.utils.cpp_extension", lambda it: extensions.build_once(it, given))
     if is_main and list(place.argv[:2]) == ["-m", "pytest"]:
         plugins = [os.environ.get("PYTEST_PLUGINS"), f"{PACKAGE}.watch.pytest_plugin"]
         os.environ["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
     if job.stop_after:
         signal.signal(signal.SIGALRM, lambda *_: stop())
         signal.setitimer(signal.ITIMER_REAL, job.stop_after)
-    _report_on_exits()
-    imports.when_imported("multiprocessing.process", _report_from_processes)
+    if place.folder:
+        _report_on_exits()
+        imports.when_imported("multiprocessing.process", _report_from_processes)
     imports.when_imported("torch", _instrument)
     for name in job.watch:
         watcher = importlib.import_module(f"{PACKAGE}.watch.{name}")
@@ -77,7 +83,7 @@ def _instrument(torch: Any) -> None:
 
 def start_from_environment() -> None:
     """The entry for an interpreter that starts the program by itself."""
-    if JOB_VARIABLE in os.environ:
+    if os.path.exists(os.environ.get(JOB_VARIABLE, "")):  # A daemon may outlive its run.
         with open(os.environ[JOB_VARIABLE]) as file:
             start(Request.parse(file.read()), os.environ[PID_VARIABLE] == str(os.getpid()))
         _report_on_the_way_out()
@@ -90,7 +96,9 @@ def _report_on_the_way_out() -> None:
     def on_error(kind: Any, error: BaseException, trace: Any) -> None:
         report(error)
         print_error(kind, error, trace)
-        if any(not it.daemon and it is not threading.main_thread() for it in threading.enumerate()):
+        if not request.job.is_bystander and any(
+            not it.daemon and it is not threading.main_thread() for it in threading.enumerate()
+        ):
             sys.stdout.flush()
             os._exit(1)  # Python would wait for them, perhaps for ever.
 
@@ -135,16 +143,10 @@ def wanted(error: BaseException | None) -> BaseException | None:
     return errors.containing(request.place.error, error)
 
 
-def report(error: BaseException | None) -> None:
-    """Write this process's report. Only its first one counts."""
-    if os.getpid() in _reported_by:
-        return
-    _reported_by.add(os.getpid())
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    sys.settrace(None)
-    folder, error = request.place.folder, wanted(error) or error
-    findings.is_main, findings.time = os.environ[PID_VARIABLE] == str(os.getpid()), time.time()
-    findings.modules = imports.library_modules(_known_modules, os.path.dirname(folder))
+def collect(error: BaseException | None) -> None:
+    """Fill in `findings`."""
+    findings.time, scratch = time.time(), os.path.dirname(request.place.folder)
+    findings.modules = imports.library_modules(_known_modules, scratch)
     findings.error = errors.describe(error) if error is not None else None
     try:
         with instruments.unseen() if instruments else contextlib.nullcontext():
@@ -157,11 +159,31 @@ def report(error: BaseException | None) -> None:
         findings.probe_error = traceback.format_exc()
     findings.libraries = frames.libraries
     findings.versions = imports.versions_of(path.split(os.sep)[0] for path in frames.libraries)
-    path = os.path.join(folder, f"report-{os.getpid()}")
-    with contextlib.suppress(OSError):
+
+
+def report(error: BaseException | None) -> None:
+    """Write this process's report. Only its first one counts."""
+    job, folder = request.job, request.place.folder
+    has_nothing = job.is_bystander and (instruments is None or (error is None and not job.watch))
+    if os.getpid() in _reported_by or not folder or has_nothing:
+        return
+    _reported_by.add(os.getpid())
+    if not job.is_bystander:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        sys.settrace(None)
+    findings.is_main = os.environ.get(PID_VARIABLE) == str(os.getpid())
+    collect(wanted(error) or error)
+    write_findings()
+
+
+def write_findings() -> None:
+    path = os.path.join(request.place.folder, f"report-{os.getpid()}")
+    try:
         with open(path, "w") as file:
             file.write(dumps(findings))
         os.rename(path, path + ".json")
+    except OSError as error:
+        print(f"reduce: the record could not be written: {error.strerror}", file=sys.stderr)
 
 
 def stop(error: BaseException | None = None) -> NoReturn:

@@ -11,6 +11,7 @@ from reducer.program.program import Program
 from reducer.program.size import STRING
 from reducer.program.text import ADDED, CHECK, Origin, Text
 
+NAMED_FILES = 5
 MOST_ORIGINS = 3  # on one line
 LINES_ALL_TRACED = 60  # in a longer program, only the sites get a comment
 # Calls that only make an input; a line with nothing else gets no comment unless it is a site.
@@ -140,7 +141,11 @@ def render(program: Program, sites: Collection[Origin], name: str) -> Rendered:
     else:
         text = Text.new(_bundle(program, {path: it.string for path, it in files.items()}))
     if program.data:
-        text = f"# Needs these files: {printable(', '.join(program.data))}\n" + text
+        more = f" and {len(program.data) - NAMED_FILES:,} more" * (len(program.data) > NAMED_FILES)
+        text = (
+            f"# Needs these files: {printable(', '.join(program.data[:NAMED_FILES]))}{more}\n"
+            + text
+        )
     one_file = replace(program.with_only({name: text}, (name,)), data=program.data, device=None)
     return Rendered(one_file, tuple(origins), not program.is_one_file, tuple(files.values()))
 

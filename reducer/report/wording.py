@@ -41,6 +41,23 @@ def reproduction(result: Result) -> str:
     return text if result.complete else f"{text} The reduction was stopped early."
 
 
+def in_plain_text(result: Result) -> str:
+    steps = (
+        f"  {it.role:<12} {it.origin}  {it.source}\n  {'':<12} {it.text}"
+        for it in result.explanation
+    )
+    return "\n".join(
+        [
+            result.source,
+            result.summary,
+            *steps,
+            result.advice,
+            verdict(result),
+            reproduction(result),
+        ]
+    )
+
+
 def warnings(result: Result) -> list[str]:
     lines = ", ".join(map(str, secret_lines(result.source)))
     found = [f"Line {lines} of the program holds what looks like a secret."] if lines else []

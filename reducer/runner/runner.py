@@ -85,7 +85,8 @@ class Runner:
         self.workspace = Workspace(folder, program, self.scratch)
         self.cannot_fork = None if CAN_FORK else "this platform cannot fork safely"
         self.modules: list[str] = []
-        self.preloads_libraries = True
+        self.preloads_libraries, self.redirects = True, False
+        self.stdin = ""  # a copy of what was piped in, once the program has asked for it
         self.implied_modules: frozenset[str] = frozenset()
         self.memory_limit = self.disk_limit = 2 * GIGABYTE
         self._environment = target.base_environment(
@@ -267,13 +268,10 @@ class Runner:
                 ticket.cancel()
             ending = server.receive(Ending)
             self.log.ended(number, purpose, ending.seconds)
-            if job.adopt:
-                self.workspace.adopt(root)
             return read_outcome(ending, folder, cwd, root)
         finally:
             ticket.server = None
-            if not job.adopt:
-                remove_tree(folder)
+            remove_tree(folder)
 
     def _place(self, program: Program, job: Job, folder: Path, cwd: Path) -> Place:
         settings, root = self.settings, folder / "w"
@@ -306,6 +304,9 @@ class Runner:
             most_disk if job.is_original else min(most_disk, self.disk_limit),
             program.device,
             program.moves_all,
+            str(self.caches / "homes"),
+            self.redirects,
+            self.stdin if program.data != () else "",
         )
 
 

@@ -50,6 +50,10 @@ UNSET = (
 )  # fmt: skip
 # These make a failure easier to find, and are left out of the runs that stand for the user's own.
 AIDS = {"CUDA_LAUNCH_BLOCKING": "1", "AMD_SERIALIZE_KERNEL": "3"}
+HOMES = (
+    "HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "HF_HOME", "HF_HUB_CACHE",
+    "HF_DATASETS_CACHE", "HF_MODULES_CACHE", "TRANSFORMERS_CACHE", "TORCH_HOME",
+)  # fmt: skip
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
@@ -111,10 +115,24 @@ class Device:
         return ",".join(f"cuda:{index}" for index in self.indices) or self.kind
 
 
+def private_home(caches: Path) -> dict[str, str]:
+    """Links that stand for the user's home and caches. The guard makes them copies when written."""
+    homes, moved = caches / "homes", {}
+    homes.mkdir()
+    for name in (it for it in HOMES if os.path.isabs(os.environ.get(it, ""))):
+        moved[name] = str(homes / name)
+        if os.path.isdir(os.environ[name]):
+            (homes / name).symlink_to(os.environ[name])
+    # What Python and its tools have installed stays where it is.
+    base = {"PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", os.path.expanduser("~/.local"))}
+    return moved | base
+
+
 def base_environment(interpreter: Interpreter, caches: Path, network: bool) -> dict[str, str]:
     environment = {
         "MPLBACKEND": "Agg",
         **os.environ,
+        **private_home(caches),
         **TRACKERS_OFF,
         **({} if network else OFFLINE),
         **{name: str(caches / name.lower()) for name in PRIVATE_CACHES},

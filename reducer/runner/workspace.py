@@ -17,7 +17,7 @@ LARGEST_COPY = 1 << 20  # bytes; a larger file is linked, and copied only when w
 COPY_BYTES, COPY_ENTRIES = 32 << 20, 500  # per run; past these, folders are linked whole
 LEVELS_ABOVE, LINKS_ABOVE = 3, 200  # folders above the project; entries in each
 NEVER_COPIED = frozenset({".git", ".hg", ".tox", "node_modules", "site-packages"})
-LEFT_OUT = re.compile(r"__pycache__|\.setup\.py|\..*\.(partial|state\.json)")
+LEFT_OUT = re.compile(r"__pycache__|\..*\.(partial|state\.json)")
 REACHES_UP = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\([\w.]*dirname""")
 
 
@@ -35,11 +35,6 @@ class Workspace:
         self.users_root, self.scratch = self.root, scratch
         self.cwd = folder.relative_to(self.root)
         self.homes = [home.relative_to(self.root) for home in homes]
-        self.copied = self._choose_copies()
-
-    def adopt(self, root: Path) -> None:
-        """Start every later run from what one run left behind."""
-        self.root = root
         self.copied = self._choose_copies()
 
     def _choose_copies(self) -> set[Path]:
@@ -96,10 +91,6 @@ class Workspace:
         paths = [folder / name for folder in folders for name in self._names(folder)]
         outer = {parent for home in self.homes for parent in (home, *home.parents)}
         return [os.path.relpath(path, self.cwd) for path in paths if path not in outer]
-
-    def modules(self) -> list[str]:
-        paths = sorted(path for path in self.copied if path.suffix == ".py")
-        return [os.path.relpath(path, self.cwd) for path in paths]
 
     def has(self, path: str) -> bool:
         return (self.root / self.inside(path)).is_file()

@@ -25,6 +25,8 @@ PLANS_ON_THE_CPU = 40
 
 
 def library_line(finding: Finding, frame: Frame) -> str:
+    if finding.report.quoted:
+        return finding.report.quoted.get(f"{frame.path}:{frame.line}", "")
     return linecache.getline(finding.report.libraries.get(frame.path, ""), frame.line)
 
 
@@ -63,7 +65,9 @@ class _Flattening:
         self.descent, self.finding, self.base = descent, finding, descent.current
         self.diagnosis, oracle = diagnose(finding, self.base), descent.oracle
         lines: Callable[[Frame], str] = partial(library_line, finding)
-        self.sources = Sources(self.base, oracle.signature.sites, lines, oracle.late_modules)
+        self.sources = Sources(
+            self.base, oracle.signature.sites, lines, oracle.late_modules, finding.report.classes
+        )
         folders = [module.replace(".", "/") for module in keep]
         self.kept_paths = tuple(folder + end for folder in folders for end in ("/", ".py"))
 

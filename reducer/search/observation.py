@@ -15,6 +15,7 @@ class Observation:
     is_racy: bool = False  # it comes and goes under one seed
     needs_luck: bool = False  # some seeds pass
     needs_port: bool = False
+    redirects: bool = False  # it writes into its project by absolute paths
     seconds: float = 0.0
     memory: int = 0
     disk: int = 0

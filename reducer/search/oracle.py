@@ -91,7 +91,7 @@ class Oracle:
         self.passing: Runner | None = None
         self.timeout: float | None = None
         self.deadline: float | None = None
-        self.purpose = "candidate"  # for the log of runs
+        self.torch_version = ""  # of the candidates; a recording may come from another
         self.rate: float | None = None  # set once the failure is known to be a race
         self.checks_bare = False  # set once an instrumented run has misled
         self.trusts_forks = False  # for a crash, while the caller checks the outcome cold
@@ -122,7 +122,10 @@ class Oracle:
         has_bug, behaviour = self.has_bug(outcome, program), self.current.behaviour
         if finding is not None and self.symptom.leaves_report:
             behaviour = finding.report.behaviour
-        modules = outcome.modules if has_bug else []
+        modules, self.torch_version = (
+            outcome.modules if has_bug else [],
+            outcome.main.torch or self.torch_version,
+        )
         answer = Answer(has_bug, outcome.seconds, behaviour, bool(outcome.noted("port")), modules)
         self._answers[program.key] = answer
         return answer
@@ -290,7 +293,7 @@ class Oracle:
         return _Trial(
             index,
             program,
-            None if is_known else self.runner.submit(program, self.job(), self.purpose),
+            None if is_known else self.runner.submit(program, self.job(), "candidate"),
         )
 
     def _collect(self, window: deque[_Trial]) -> list[Ticket]:

@@ -42,6 +42,11 @@ class Finding:
         return self.report.trace or Trace()
 
     @property
+    def is_recorded(self) -> bool:
+        """Whether it comes from a recording, so that there is no program to run."""
+        return bool(self.report.quoted)
+
+    @property
     def node_name(self) -> str | None:
         return self.root.node.name if self.root.node else None
 

@@ -9,6 +9,7 @@ import mmap
 import os
 import struct
 import sys
+import traceback
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
@@ -71,7 +72,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.recent: collections.deque[Event] = collections.deque()
         self.passes: collections.deque[Event] = collections.deque(maxlen=RECENT_PASSES)
         self.count = self.ended = self.depth = 0
-        self.last_backward = -1
+        self.last_backward, self.problem = -1, ""
         self.has_compiled = self.uses_dynamo = False
         self.records_queries = self.keeps_random_state = False  # These four are for watchers.
         self.before_compiled: Callable[..., None] | None = None
@@ -89,7 +90,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """From now until this many more backward passes have ended."""
         skipping = self.skipping
         skipping.wanted_until = max(skipping.wanted_until or 0, skipping.passes + passes)
-        skipping.is_on = False
+        skipping.is_on = skipping.is_for_good
         self.nodes.follow(True)
 
     def __torch_function__(
@@ -141,7 +142,11 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if self.skipping.is_on:
             return (call or function)(*args, **kwargs)
         context, taken = threads.current(), []  # type: threads.Context, list[Any]
-        event = self.begin(context, function, name, kind, args, kwargs, taken)
+        try:
+            event = self.begin(context, function, name, kind, args, kwargs, taken)
+        except Exception:
+            self.give_up()
+            return (call or function)(*args, **kwargs)
         outer, context.running = context.running, event
         try:
             if self.progress is not None or self.stop_at:
@@ -155,13 +160,23 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             raise
         finally:
             context.running = outer
-        with DisableTorchFunction():
-            self.note_effects(event, taken, result)
+        try:
+            with DisableTorchFunction():
+                self.note_effects(event, taken, result)
+        except Exception:
+            self.give_up()
         if kind == "backward":
             self.last_backward = event.serial
         if event.outputs or event.writes or kind == "backward":
             self.keep(event)
         return result
+
+    def give_up(self) -> None:
+        """An error of the recorder's must never become the program's."""
+        self.problem = traceback.format_exc()
+        self.skipping.is_on, self.skipping.is_for_good = True, True
+        if self.job.is_bystander:
+            print(f"reduce-record: recording has stopped: {sys.exc_info()[1]!r}", file=sys.stderr)
 
     def begin(
         self, context: Any, function: Any, name: str, kind: str, args: Any, kwargs: Any, taken: Any

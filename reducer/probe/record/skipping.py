@@ -22,11 +22,13 @@ class Skipping:
         self.may_skip, self.record_from = job.may_skip, job.record_from
         self.wanted_until = job.record_first  # the pass up to which a watcher wants a record
         self.passes = 0
-        self.is_on = self.has_skipped = False
+        self.is_on = self.has_skipped = self.is_for_good = False
         self.last_look = (0, time.monotonic())
 
     def after_backward(self, calls: int) -> None:
         self.passes += 1
+        if self.is_for_good:
+            return
         if self.record_from is not None:
             self.is_on = (
                 calls > CALLS_OF_SET_UP and self.passes < self.record_from - PASSES_RECORDED

@@ -41,7 +41,7 @@ def isolate(request: Request, writers: Sequence[int]) -> None:
     place = request.place
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), *writers)):
+    for target, source in enumerate((os.open(place.stdin or os.devnull, os.O_RDONLY), *writers)):
         os.dup2(source, target)
         os.close(source)
     job_file = os.path.join(place.folder, "job.json")

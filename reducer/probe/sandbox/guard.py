@@ -75,6 +75,7 @@ class Guard:
         self.writable = [*self.place.writable, *confine.DEVICES]
         self.read: set[str] = set()
         self.copying = False
+        self.redirect: Callable[[Any, bool], Any] = lambda path, writes: path
         self.checks: dict[str, Callable[..., None]] = {
             name: functools.partial(self.on_paths, places) for name, places in PATH_EVENTS.items()
         }
@@ -114,7 +115,8 @@ class Guard:
 
     def own(self, path: str) -> None:
         """Replace each link on `path` that leads out of the scratch folder by a private copy."""
-        root, path = self.place.root, os.path.normpath(path)
+        path, home = os.path.normpath(path), self.place.private_home
+        root = home if home and is_within(path, home) else self.place.root
         if not is_within(path, root):
             return
         self.copying = True
@@ -130,6 +132,8 @@ class Guard:
                             os.symlink(os.path.join(target, name), os.path.join(root, name))
                     elif os.path.isfile(target):
                         shutil.copyfile(target, root)
+        except (FileExistsError, FileNotFoundError, IsADirectoryError):
+            pass  # Another run is making the same copy in the private home.
         finally:
             self.copying = False
 
@@ -195,6 +199,7 @@ class Guard:
             @functools.wraps(original)
             def checked(this: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
                 if isinstance(target, (str, os.PathLike)):
+                    target = self.redirect(target, True)
                     self.check_write(target)
                 return original(this, target, *args, **kwargs)
 
@@ -250,6 +255,10 @@ class Guard:
 def install(request: Request) -> None:
     guard = Guard(request)
     checks = guard.checks
+    if request.place.redirects:
+        from . import redirect
+
+        guard.redirect = redirect.install(request.place)
 
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event in checks:

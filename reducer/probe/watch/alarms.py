@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from .. import session
+from .. import frames, session
 from ..wire.report import Alarm
 from . import steps
 
@@ -37,6 +38,13 @@ def make(
 def ring(alarm: Alarm) -> None:
     job = session.request.job
     session.findings.alarms.append(alarm)
+    if job.is_bystander:  # The run goes on, and may well be killed in the end.
+        print(f"reduce-record: {alarm.check}: {alarm.message}", file=sys.stderr)
+        session.findings.libraries, session.findings.torch = (
+            frames.libraries,
+            str(sys.modules["torch"].__version__),
+        )
+        session.write_findings()
     if job.checks_to_stop and (
         alarm.check in ENDS_ANY_RUN or len(session.findings.alarms) >= job.checks_to_stop
     ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass
 
 
@@ -29,7 +30,7 @@ class Job:
     culprit_is: str = ""
     culprit_lines: tuple[str, ...] = ()
     is_original: bool = False  # not mutated: it may build extensions and use most of the machine
-    adopt: bool = False  # later runs start from the folder that this one leaves
+    is_bystander: bool = False  # in someone else's run, which must go on as it would have
     as_user: bool = False  # without the settings that make a failure easier to find
     hide_gpus: bool = False
     takes_turns: bool = False  # it needs a port, or much of a GPU
@@ -55,6 +56,15 @@ class Place:
     disk: int
     device: str | None = None  # as `Program.device`
     moves_all: bool = False
+    private_home: str = ""  # links to the user's home and caches, which become copies when written
+    redirects: bool = False  # absolute paths into the project lead to its copy
+    stdin: str = ""  # a file
+
+    @staticmethod
+    def anywhere(folder: str) -> Place:
+        """For a bystander: every file outside Python's own folders counts as the user's."""
+        cwd = os.getcwd()
+        return Place((), folder, "", cwd, cwd, cwd, folder, {}, (), (), True, "", 0, 0)
 
 
 @dataclass(frozen=True)

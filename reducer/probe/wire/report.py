@@ -32,7 +32,7 @@ class Ending:
 class Note(NamedTuple):
     """Written at once, so that it survives a crash."""
 
-    kind: str  # line, read, value, port, write or connection (the last two were refused)
+    kind: str  # line, read, value, port, input, write or connection (the last two were refused)
     text: str = ""
     number: int = 0
     value: Value | None = None
@@ -131,6 +131,9 @@ class Report:
     behaviour: Behaviour = field(default_factory=Behaviour)
     modules: list[str] = field(default_factory=list)
     libraries: dict[str, str] = field(default_factory=dict)  # reported path: absolute path
+    quoted: dict[str, str] = field(default_factory=dict)  # in a recording: the code at `path:line`
+    # Likewise, by name: each line of a custom Function and what it needs, with its path and number.
+    classes: dict[str, list[tuple[str, str, int]]] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)  # of those libraries
     pytest_calls: list[PytestCall] = field(default_factory=list)
     alarms: list[Alarm] = field(default_factory=list)

@@ -1,0 +1,56 @@
+"""The recorder inside a running program: `reducer.record`, a notebook's cell, a test."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from reducer.api import StrPath, reduce
+from reducer.errors import ReduceError
+from reducer.files import parse
+from reducer.probe.wire.report import Report
+from reducer.recording import making
+from reducer.recording.file import read
+from reducer.report import wording
+
+
+@contextmanager
+def record(path: StrPath = "failure.rec", *, values: bool = True) -> Iterator[None]:
+    """Leave a recording at `path` if the block raises. The error goes on as it would have."""
+    probe, began = import_module("reducer.probe.bystander"), time.time()  # It imports torch.
+    with probe.recording():
+        try:
+            yield
+        except Exception as error:
+            try:
+                finding = making.first_failure([parse(probe.report_of(error), Report)])
+                if finding is not None:
+                    command = shlex.join(["python", *map(os.path.basename, sys.argv[:1])])
+                    making.save(making.recording_of(finding, command, values), Path(path), began)
+            except Exception as problem:
+                print(f"reducer.record: no recording was left: {problem}", file=sys.stderr)
+            raise
+
+
+@contextmanager
+def reduced_on_failure(said: list[str]) -> Iterator[None]:
+    """If a torch call in the block fails, add its repro and explanation to `said`."""
+    with tempfile.TemporaryDirectory(prefix="record-") as folder:
+        path = Path(folder, "failure.rec")
+        try:
+            with record(path):
+                yield
+        except Exception:
+            if path.exists() and read(path).finding.trace.marks:
+                try:
+                    said.append(wording.in_plain_text(reduce(path.name, cwd=folder)))
+                except ReduceError as error:
+                    said.append(f"It could not be reduced: {error}")
+            raise

@@ -1,0 +1,50 @@
+"""Record a program that someone else has started. Nothing is confined, seeded or stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Iterator
+
+from . import frames, session, threads
+from .wire import dumps
+from .wire.job import Job, Place, Request
+from .wire.report import Report
+
+_started: list[bool] = []
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    """In this process. Between two uses the recorder is off, and costs nothing."""
+    import torch
+
+    context = threads.current()
+    if not _started:
+        _started.append(True)
+        session.start(
+            Request(Job(level="calls", contents=True, is_bystander=True), Place.anywhere("")), True
+        )
+        threads.on_start.clear()  # A thread could outlive the block.
+    elif session.instruments.recorder:
+        context.pauses = 0
+        session.instruments.recorder.__enter__()
+    recorder = session.instruments.recorder
+    if recorder is None:
+        raise RuntimeError(f"recording needs torch 2.0 or newer, not {torch.__version__}")
+    recorder.nodes.follow(True)
+    try:
+        yield
+    finally:
+        recorder.__exit__(None, None, None)
+        recorder.nodes.follow(False)
+        recorder.recent.clear()
+        context.pauses = 1
+
+
+def report_of(error: BaseException) -> bytes:
+    """To be called inside `recording`."""
+    session.findings = Report()
+    frames.cwd = os.getcwd()
+    session.collect(error)
+    return dumps(session.findings).encode()

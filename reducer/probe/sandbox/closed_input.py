@@ -1,0 +1,23 @@
+"""Notice a program reading an input that it was not given."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Any
+
+from ..notes import note
+
+
+class _Empty(io.FileIO):
+    def readinto(self, buffer: Any) -> int:
+        note("input")
+        return 0
+
+    def readall(self) -> bytes:
+        note("input")
+        return b""
+
+
+def install() -> None:
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(_Empty(0, closefd=False)))

@@ -1,0 +1,1 @@
+"""Private. A failure that was recorded where it happened, as one file."""

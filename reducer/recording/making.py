@@ -1,0 +1,133 @@
+"""From the reports of a run to a recording that needs neither the program nor its data."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import linecache
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from reducer import symptoms
+from reducer.emit.sources import Sources
+from reducer.errors import ReduceError
+from reducer.probe.wire.report import Report
+from reducer.probe.wire.trace import Call, Frame, Trace, Use, Value
+from reducer.program.program import Program
+from reducer.program.text import Text
+from reducer.recording.file import Recording, pack
+from reducer.report.privacy import anonymous
+from reducer.runner.outcome import Outcome
+from reducer.symptoms.base import Finding
+from reducer.symptoms.checks import CHECKS
+
+# What the other ranks say once one of them has failed.
+AFTERMATH = re.compile(
+    r"Connection (?:closed|reset) by peer|[Tt]imed? ?out|Broken pipe|NCCL|ChildFailedError|"
+    r"SignalException|KeyboardInterrupt|terminated with"
+)
+
+
+def first_failure(reports: list[Report]) -> Finding | None:
+    alarms = (symptoms.check(it).find(Outcome("exit", reports=reports)) for it in CHECKS)
+    alone = (
+        Outcome("exit", 1, reports=[replace(it, is_main=True)], cwd=os.getcwd())
+        for it in sorted(reports, key=lambda it: it.time)
+    )
+    raised = sorted(
+        filter(None, map(symptoms.failure_of, alone)),
+        key=lambda it: (bool(AFTERMATH.search(str(it))), not it.trace.marks),
+    )
+    return next(filter(None, (*alarms, *raised)), None)
+
+
+def _frames(finding: Finding) -> Iterator[Frame]:
+    trace = finding.trace
+    stacks = [finding.stack, finding.root.stack, *(it.stack for it in trace.sites)]
+    stacks += [stack for it in trace.modules for stack in (it.built, *it.hooks.values())]
+    stacks += [stack for it in trace.calls for stack in it.definitions.values()]
+    return itertools.chain.from_iterable(stacks)
+
+
+def _classes(finding: Finding) -> dict[str, list[tuple[str, str, int]]]:
+    found: dict[str, list[tuple[str, str, int]]] = {}
+    for call in (
+        it for it in finding.trace.calls if it.kind == "function" and it.name not in found
+    ):
+        for frame in (it for it in call.definitions["forward"] if it.is_users):
+            code = "".join(linecache.getlines(finding.report.libraries[frame.path]))
+            program = Program.single(frame.path, Text.of_file(code, frame.path))
+            with contextlib.suppress(Exception):  # The file may have changed since it was run.
+                lines = Text.join(
+                    Sources(program, {}, str).class_with_needs(call.name, frame)
+                ).lines()
+                found[call.name] = [
+                    (it.string, frame.path, it.origin.line if it.origin else 0) for it in lines
+                ]
+    return found
+
+
+def _without_values(trace: Trace) -> Trace:
+    def use(it: Use) -> Use:
+        return replace(
+            it, tensor=replace(it.tensor, contents=None, lowest=None, highest=None, least=None)
+        )
+
+    def call(it: Call) -> Call:
+        is_data = it.name in ("tensor", "as_tensor", "asarray", "new_tensor") and not any(
+            arg.items and arg.uses() for arg in it.args
+        )
+        args = (
+            tuple(arg if arg.uses() else Value("unknown") for arg in it.args)
+            if is_data
+            else it.args
+        )
+        return replace(it, uses=tuple(map(use, it.uses)), args=args)
+
+    runs = tuple(replace(it, uses=tuple(map(use, it.uses))) for it in trace.invocations)
+    return replace(trace, calls=tuple(map(call, trace.calls)), invocations=runs)
+
+
+def recording_of(finding: Finding, command: str, values: bool = True) -> Recording:
+    files, trace = finding.report.libraries, finding.trace
+    quoted = {
+        f"{it.path}:{it.line}": linecache.getline(files.get(it.path, ""), it.line).rstrip("\n")
+        for it in set(_frames(finding))
+    }
+    report = finding.report
+    kept = Report(
+        level=report.level, torch=report.torch, behaviour=report.behaviour, versions=report.versions
+    )
+    kept.trace, kept.quoted, kept.classes = (
+        trace if values else _without_values(trace),
+        quoted,
+        _classes(finding),
+    )
+    inner = finding.inner and replace(finding.root, report=Report(), traceback="")
+    traceback = anonymous(finding.traceback, Path.cwd())
+    return Recording(replace(finding, report=kept, inner=inner, traceback=traceback), command)
+
+
+def save(recording: Recording, path: Path, newer_than: float) -> Path:
+    """A file that another machine has written during this run keeps its name."""
+    names = itertools.chain(
+        [path], (path.with_suffix(f".{n}{path.suffix}") for n in itertools.count(2))
+    )
+    partial = path.with_name(f".{path.name}.{os.uname().nodename}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(pack(recording))
+        for name in names:
+            if name.exists() and name.stat().st_mtime < newer_than:
+                name.unlink(missing_ok=True)
+            with contextlib.suppress(FileExistsError):
+                name.open("x").close()
+                return partial.replace(name)
+    except OSError as error:
+        raise ReduceError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    raise AssertionError("the names never run out")

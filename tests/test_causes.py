@@ -1,0 +1,95 @@
+"""A result keeps its cause, and a fix is offered only if its numbers are right."""
+
+import ast
+import re
+
+import pytest
+import yaml
+from failures import FAILURES, HEAD
+from helpers import CAUSES, ROOT, source
+
+
+def added(fix):
+    return [line[1:].strip() for line in fix.diff.splitlines()[2:] if line.startswith("+")]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "actor_and_critic",
+        "ddp_layerdrop_phonemes",
+        "lstm_windows",
+        "unit_length_codes",
+        "wrapped_error",
+    ],
+)
+def test_the_result_keeps_the_cause(bench, name):
+    case = yaml.safe_load((CAUSES / name / "case.yaml").read_text())
+    code = bench.reduced((CAUSES / name / "failing.py").read_text(), error=case["error"])
+    assert all(
+        re.search(it, ast.unparse(ast.parse(code)), re.DOTALL) for it in case["must_keep"]
+    ), code
+
+
+def test_the_first_use_is_blamed_when_two_losses_share_a_graph(bench):
+    steps = bench.oracle(
+        (CAUSES / "two_player_game/failing.py").read_text()
+    ).signature.diagnosis.steps
+    assert [(it.stack[0].line, it.module) for it in steps if it.is_culprit] == [(11, "critic")]
+
+
+@pytest.mark.parametrize(
+    ("case", "lines"),
+    [
+        (
+            "causes/learned_step_size",
+            ["w = w - rate * torch.autograd.grad(inner, w, create_graph=True)[0]"],
+        ),
+        (
+            "causes/slope_penalty",
+            ["(slope,) = torch.autograd.grad(height.sum(), spots, create_graph=True)"],
+        ),
+        ("causes/stacked_dropout", ["torch.nn.Dropout(0.2, inplace=False),"]),
+        ("causes/tempered_scores", ["scores = layer(torch.randn(5, 3)).tanh().clone()"]),
+        ("causes/two_player_game", ["first = critic(made.detach())"]),
+        ("causes/window_memory", ["state = state.detach()"]),
+        (
+            "scripts/cloud_motion_estimator",
+            ["east = east * (size[1] / w)", "south = south * (size[0] / h)"],
+        ),
+        ("scripts/road_crack_segmenter", ["y = y + x"]),
+    ],
+)
+def test_the_fix_is_the_experts(bench, case, lines):
+    fix = bench.fix((ROOT / "corpus" / case / "failing.py").read_text())
+    assert added(fix) == lines
+    assert "loss" in fix.compared
+
+
+def test_state_is_detached_between_windows_and_not_inside_the_cell(bench):
+    assert (
+        " for window in range(3):\n+    state"
+        in bench.fix((CAUSES / "window_memory/failing.py").read_text()).diff
+    )
+
+
+def test_a_manual_update_stays_in_place(bench):
+    assert (
+        added(bench.fix(FAILURES["leaf_write"] + "weight.sum().backward()\n"))[0]
+        == "with torch.no_grad():"
+    )
+
+
+def test_nothing_that_hides_a_bug_is_offered(bench):
+    lost_write = source("""
+        both = nn.Linear(3, 4)(torch.randn(2, 3))
+        left, right = both.chunk(2, dim=1)
+        left *= 2
+        both.sum().backward()
+    """)
+    for code in (
+        HEAD + lost_write,
+        FAILURES["no_grad_fn"],
+        (CAUSES / "actor_and_critic/failing.py").read_text(),
+    ):
+        assert bench.fix(code) is None

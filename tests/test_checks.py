@@ -1,0 +1,119 @@
+"""Failures that raise nothing, and the program's own checks."""
+
+import ast
+import re
+
+import pytest
+import yaml
+from failures import HEAD
+from helpers import ROOT, reduce_code, run_alone, source
+
+from reducer import NoFailure
+
+CORPUS = ROOT / "corpus"
+TRAINING = """
+    net = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Dropout(0.2), nn.Linear(4, 2))
+    optimizer, kept = torch.optim.SGD(net.parameters(), 0.01), []
+    for step in range(14):
+        y = net(torch.randn(5, 3))
+        {}
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+STRAIGHT_THROUGH = """
+    class Round(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.round())
+        backward = staticmethod(lambda ctx, grad: grad)
+"""
+
+
+def training(line, before=""):
+    return HEAD + source(before) + source(TRAINING).format(line)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "silent/concrete_strength_sharpness", "silent/gait_embedding_pretrain", "silent/photo_watermarker",
+        "silent/seismic_phase_picker", "silent/thermostat_occupancy_qat", "asserts/code_lengths",
+        "asserts/custom_swish", "asserts/scaled_layer",
+    ],
+)  # fmt: skip
+def test_the_cause_is_named_and_kept(bench, name):
+    case = yaml.safe_load((CORPUS / name / "case.yaml").read_text())
+    search = bench.search(
+        (CORPUS / name / "failing.py").read_text(), error=case.get("error"), check=case.get("check")
+    )
+    code = ast.unparse(ast.parse(search.descent.best.code))
+    assert all(re.search(it, code, re.DOTALL) for it in case["must_keep"]), code
+    named = {f"failing.py:{it.stack[0].line}" for it in search.oracle.signature.diagnosis.steps}
+    assert named & set(case["root_cause"])
+    assert not named & set(case.get("innocent", ()))
+    assert len(code) < 700
+
+
+def test_a_nan_end_to_end(tmp_path):
+    code = training("loss = torch.where(y > -99, y, (y + 100 * (step > 11)).exp()).sum()")
+    done = reduce_code(tmp_path / "in", code, "--check", "nan")
+    assert done.lines[-1].startswith("assert ")
+    assert "AssertionError" in run_alone(done.code, tmp_path / "alone").stderr
+    assert done.result["symptom"] == "nan"
+    assert done.result["runs_by_purpose"]["control"] >= 1
+    assert [it["role"] for it in done.result["explanation"]] == [
+        "input",
+        "forward",
+        "hidden",
+        "harmed",
+    ]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "loss = y.masked_fill(torch.tensor([False, True]), float('-inf')).softmax(1)[:, 0].sum() + y.mean()",
+        "t = torch.tensor([1.0, float('nan')]); loss = (y[:, ~t.isnan()] - t[~t.isnan()]).square().mean()",
+        "loss = (y * y.detach()).mean(); kept.append(loss.detach())",
+        "net[0].requires_grad_(step > 99); loss = y.abs().mean()",
+    ],
+    ids=["mask", "labels", "detach", "frozen"],
+)
+def test_what_is_normal_raises_no_alarm(bench, line):
+    with pytest.raises(
+        NoFailure, match=r"nothing was found\n  nan: no NaN .* in 14 steps"
+    ) as clean:
+        bench.oracle(training(line), check="all")
+    assert "wrong-grad: no gradient that disagrees" in str(clean.value)
+    assert "compile: not checked" in str(clean.value)
+
+
+def test_a_scaled_loss_may_overflow(bench):
+    code = training("loss = y.sum()").replace(
+        "loss.backward()", "scaler.scale(loss * 1e30).backward()"
+    )
+    code = code.replace("optimizer.step()", "scaler.step(optimizer); scaler.update()")
+    with pytest.raises(NoFailure, match="nothing was found"):
+        bench.oracle(
+            code.replace(HEAD, HEAD + "scaler = torch.amp.GradScaler('cpu', 2.0**40)\n"),
+            check="nan",
+        )
+
+
+def test_a_straight_through_estimator_is_passed_over_and_not_called_clean(bench):
+    with pytest.raises(NoFailure, match=r"not checked: .* straight-through"):
+        bench.oracle(
+            training("loss = Round.apply(y).square().sum()", STRAIGHT_THROUGH), check="wrong-grad"
+        )
+
+
+def test_a_list_of_losses_is_a_leak_with_a_fix(bench):
+    fix = bench.fix(training("loss = y.mean()\n    kept.append(loss)"), check="leak")
+    assert "+    kept.append(loss.detach())" in fix.diff
+
+
+def test_a_check_without_a_cause_says_so_and_stays_as_written(bench):
+    search = bench.search(
+        HEAD + "y = nn.Linear(2, 3)(torch.ones(2))\nassert len(y) == 2, 'two classes'\n"
+    )
+    assert "assert len(y) == 2, 'two classes'" in search.descent.best.code
+    assert "No cause was found" in search.oracle.signature.diagnosis.summary
