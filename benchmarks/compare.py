@@ -17,7 +17,7 @@ NO_FLATTENING = (
     "import reducer.search.flattening as f; f.try_flat = f.record = lambda *given: False"
 )
 NO_COVERAGE = (
-    "import reducer.passes.source.order as o, reducer.passes.coverage as c; "
+    "import reducer.passes.source.order as o, reducer.passes.source.coverage as c; "
     "o.OPENING = tuple(it for it in o.OPENING if it.propose.__module__ != c.__name__)"
 )
 STAGES = {

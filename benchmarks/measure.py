@@ -19,7 +19,7 @@ REDUCE = str(Path(sys.executable).with_name("reduce"))
 @contextmanager
 def copy_of(case):
     with TemporaryDirectory() as scratch:
-        ignored = shutil.ignore_patterns("case.yaml", "reference.py")
+        ignored = shutil.ignore_patterns("case.yaml", "reference.py", "fixed.py")
         yield Path(shutil.copytree(case, Path(scratch, "case"), ignore=ignored))
 
 

@@ -14,14 +14,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
-from reducer.runner.run import Run
 
+from reducer.probe.wire.job import Job
 from reducer.program import validity
 from reducer.program.program import Program
 from reducer.program.size import tokens
 from reducer.program.text import Text
+from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Interpreter
+from reducer.symptoms import Wanted
 
 HOME = Path(__file__).resolve().parent / ".peers"
 NAMES = ("Shrink Ray", "pysource-minimize", "C-Vise")
@@ -105,7 +107,9 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
     original = (folder / "failing.py").read_text()
     empty = folder.parent / "empty"
     empty.mkdir()
-    runner = Runner(Settings(Interpreter.find(None), jobs), empty, Program({}, ("-m", "none")))
+    runner = Runner(
+        Settings(Interpreter.find(None), jobs), empty, Program({}, ("-m", "none")), RunLog()
+    )
     history, began = [{"seconds": 0, "tokens": tokens(original)}], time.monotonic()
     if is_warm:
         runner.warm_up(["torch", "torch._dynamo"])
@@ -117,9 +121,9 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
                 if validity.syntax_error(code):
                     return
                 program = Program.single("failing.py", Text.new(code))
-                ticket = runner.submit(Run(program, 4 if is_warm else 20, cold=not is_warm))
+                ticket = runner.submit(program, Job(4 if is_warm else 20, cold=not is_warm), "peer")
                 outcome = _outcome_unless_dropped(ticket, self.connection)
-                if outcome.failure and outcome.failure.contains(error):
+                if Wanted(error).find(outcome):
                     runner.learn(outcome.modules)
                     if tokens(code) < history[-1]["tokens"]:
                         history.append(
@@ -141,7 +145,7 @@ def run_peer(name, folder, error, is_warm, jobs, limit):
             with suppress(subprocess.TimeoutExpired):
                 peer.wait(limit)
             status, seconds = peer.poll(), time.monotonic() - began
-            executions, history_in_time = runner.executions, list(history)
+            executions, history_in_time = runner.log.count, list(history)
         finally:
             _end(peer)
         server.shutdown()
