@@ -14,6 +14,7 @@ from helpers import REDUCE, ROOT, run_reduce, write
 from test_gpu import PYTHON as GPU_PYTHON
 from test_gpu import SPOILED
 
+from reducer.causes import diagnose
 from reducer.corpus.case import find_cases, read_case
 from reducer.recording.file import read
 
@@ -151,7 +152,7 @@ def test_pytest_reports_a_repro_only_when_asked(tmp_path):
 def test_format_1_opens_and_is_a_case(tmp_path):
     recording = read(STORED)
     assert recording.finding.trace.marked("forward").name == "tanh"
-    assert "state = layer(state).tanh()" in recording.quoted_program().code
+    assert diagnose(recording.finding, recording.quoted_program()).traits == ("carried",)
     (tmp_path / "a").mkdir()
     shutil.copy(STORED, tmp_path / "a/failure.rec")
     assert [read_case(*it).run for it in find_cases(tmp_path).items()] == [("failure.rec",)]

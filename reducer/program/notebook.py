@@ -24,11 +24,18 @@ SHOWING = re.compile(
 # Their bodies are taken out, so that those lines can be reduced and named.
 TIMING = re.compile(r"\A%%(?:time|timeit|capture|prun|reduce)\b.*|(?<![^\s=])%time +(?=\S)")
 WRITES_MODULE = re.compile(r"%%(?:write)?file +(\S+\.py)\s*$")
+COMMENT = re.compile(r"^(\s*%(?:cd|run|env) .*?)\s+#.*")  # IPython would take it for arguments.
 FUTURE = r"^from __future__ import .*\n"
-SHELL = (
-    "import sys, IPython, traitlets.config; sys.path.insert(0, ''); IPython.InteractiveShell.instance("
-    "user_module=sys.modules[__name__], config=traitlets.config.Config(HistoryManager={'enabled': False}))\n"
-)
+# As a kernel has it, but with no history, no terminal for shell lines, and no error swallowed by `%run`.
+SHELL = """\
+import sys, IPython, traitlets.config
+sys.path.insert(0, "")
+def _raise_again(*args, **kwargs):
+    raise
+_settings = traitlets.config.Config(HistoryManager={"enabled": False})
+_shell = IPython.InteractiveShell.instance(user_module=sys.modules[__name__], config=_settings)
+_shell.system, _shell.showtraceback = _shell.system_raw, _raise_again
+"""
 
 
 @dataclass
@@ -71,7 +78,11 @@ class Notebook:
                 Text.new(code, Origin(label, at)) for at, code in numbered
             )
             return
-        code, cell, index = "".join(TIMING.sub("", it) for it in lines), EMPTY, 0
+        code, cell, index = (
+            "".join(COMMENT.sub(r"\1", TIMING.sub("", it)) for it in lines),
+            EMPTY,
+            0,
+        )
         for line in split_lines(TransformerManager().transform_cell(code)) if lines else ():  # type: ignore[no-untyped-call, unused-ignore]
             origin, call = Origin(label, first + index), IPYTHON_CALL.match(line)
             cell += Text.new(self.allowed(call, origin) if call else line, origin)
