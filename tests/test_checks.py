@@ -117,3 +117,23 @@ def test_a_check_without_a_cause_says_so_and_stays_as_written(bench):
     )
     assert "assert len(y) == 2, 'two classes'" in search.descent.best.code
     assert "No cause was found" in search.oracle.signature.diagnosis.summary
+
+
+def test_initialising_a_parameter_is_not_what_cuts_it_off(bench):
+    code = training(
+        "loss = y.sum() * gain.expand(1).detach()",
+        "gain = nn.Parameter(torch.ones(1))\nnn.init.normal_(gain)\n",
+    )
+    steps = bench.explanation(
+        code.replace("net.parameters()", "[gain, *net.parameters()]"), check="no-grad"
+    ).steps
+    assert [it.source for it in steps if it.role == "cut"] == [
+        "loss = y.sum() * gain.expand(1).detach()"
+    ]
+
+
+def test_an_embedding_with_padding_can_be_recorded(bench):
+    assert (
+        bench.run(HEAD + "nn.Embedding(3, 2, padding_idx=0)\n", level="calls").main.probe_error
+        == ""
+    )

@@ -68,7 +68,7 @@ def test_a_long_run_of_tiny_calls_is_recorded_only_near_its_end(bench):
     code = HEAD + source("""
         import sys
         skipping = sys.modules["_reduce_probe.record.skipping"]
-        skipping.CALLS_BETWEEN_LOOKS, skipping.SECONDS_PER_CALL = 100, 1
+        skipping.CALLS_BETWEEN_LOOKS, skipping.WHOLE_COST = 100, 1000
         w = torch.ones(1, requires_grad=True)
         for step in range(4000):
             y = (w * 2).exp()

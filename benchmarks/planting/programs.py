@@ -14,7 +14,7 @@ SEQUENCES = {
     "encoder_ffn_dim": 32,
     "decoder_ffn_dim": 32,
 }
-SEQUENCES |= {"decoder_layers": 2, "decoder_attention_heads": 2}
+SEQUENCES |= {"num_decoder_layers": 2, "decoder_layers": 2, "decoder_attention_heads": 2}
 EXPERTS = {
     "num_local_experts": 2,
     "num_experts": 2,

@@ -22,7 +22,7 @@ from .modules import names_in
 from .recorder import Recorder
 
 VALUES = 150_000  # elements written out, nearest first
-SUMMARIES, SUMMARIES_OF_A_CANDIDATE = 1000, 60  # tensors whose values are read
+SUMMARIES, SUMMARIES_OF_A_CANDIDATE = 400, 60  # tensors whose values are read
 
 
 def around_error(recorder: Recorder, error: BaseException) -> Trace:

@@ -21,6 +21,7 @@ COPY_OVERHEAD = 1024  # bytes that even an empty copy costs
 EARLY_TENSORS, SMALL = 10_000, 10_000  # elements. A small script's values cost little to keep.
 MOST_METAS = 10_000
 PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
+TENSORS = (torch.Tensor, torch.nn.Parameter)
 new_tuple = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 
@@ -43,7 +44,19 @@ class Storage:
 class Entry(weakref.ref):  # type: ignore[type-arg]
     """One live tensor object."""
 
-    __slots__ = ("copied_at", "copy", "counter", "key", "maker", "number", "storage")
+    __slots__ = (
+        "address",
+        "copied_at",
+        "copy",
+        "counter",
+        "key",
+        "maker",
+        "meta",
+        "number",
+        "storage",
+    )
+    address: int  # of its storage
+    meta: Any  # as of the last call that returned or wrote it
     copied_at: Any
     copy: Any
     counter: int
@@ -69,8 +82,11 @@ class Ledger:
         entries = self.entries
         self.drop = lambda entry: entries.pop(entry.key, None)
 
-    def bind(self, tensor: Any, maker: Event | None, shared: Entry | None) -> Entry:
+    def bind(
+        self, tensor: Any, maker: Event | None, shared: Entry | None, address: int = 0
+    ) -> Entry:
         entry = Entry(tensor, self.drop)
+        entry.meta, entry.address = None, address or address_of(tensor)
         entry.key, entry.maker, entry.number = id(tensor), maker, next(self.numbers)
         entry.storage = shared.storage if shared else Storage(entry.number)
         entry.counter = shared.counter if shared else entry.number
@@ -95,14 +111,21 @@ class Ledger:
             return meta
 
     def result(self, tensor: Any, entry: Entry) -> Use:
-        meta = self.meta(tensor)
+        meta = entry.meta = self.meta(tensor)
         version = 0 if meta.inference else tensor._version
         holds = _odd_values(tensor) if self.notes_odd_values else ()
         numbers = (entry.number, entry.storage.number, entry.counter)
         return new_tuple(Use, (*numbers, meta, version, None, None, (), holds))
 
     def use(self, tensor: Any) -> Use:
-        entry, meta = self.entry_of(tensor), self.meta(tensor)
+        entry = self.entries.get(id(tensor)) or self.bind(tensor, None, None)
+        meta = entry.meta
+        # Only a write changes it, though perhaps one through another view.
+        is_stale = (
+            meta is None or entry.counter != entry.number or entry.storage.last_write is not None
+        )
+        if is_stale or meta.requires_grad != tensor.requires_grad:
+            meta = entry.meta = self.meta(tensor)
         storage, version = entry.storage, 0 if meta.inference else tensor._version
         copy = ()
         is_discrete = not (meta.dtype.is_floating_point or meta.dtype.is_complex)
@@ -122,7 +145,7 @@ class Ledger:
         )  # fmt: skip
 
     def copy_of(self, tensor: Any) -> list[Any]:
-        is_ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+        is_ordinary = type(tensor) in TENSORS and not tensor.is_meta
         if not is_ordinary or tensor.layout is not STRIDED or not torch._C._has_storage(tensor):
             return []
         if tensor.numel() > self.largest_copy:
@@ -152,7 +175,14 @@ class Ledger:
         if isinstance(value, (Callback, Code)):
             return value
         if isinstance(value, (list, tuple)):
-            items = [it if type(it) in PLAIN else self.encode(it, uses, taken) for it in value]
+            items = []
+            for it in value:
+                if type(it) in TENSORS:  # Nearly every argument is one of these two cases.
+                    items.append(new_tuple(Given, (len(uses),)))
+                    uses.append(self.use(it))
+                    taken.append(it)
+                else:
+                    items.append(it if type(it) in PLAIN else self.encode(it, uses, taken))
             return items if isinstance(value, list) else tuple(items)
         if isinstance(value, dict):
             return {key: self.encode(item, uses, taken) for key, item in value.items()}
@@ -169,6 +199,10 @@ class Ledger:
         if type(value).__module__ == "numpy" and getattr(value, "size", 1000) < 1000:
             return self.encode(value.tolist(), uses, taken)
         return Code(None)
+
+
+def address_of(tensor: Any) -> int:
+    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else id(tensor)
 
 
 def _odd_values(tensor: Any) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import mmap
 import os
 import struct
 import sys
+import time
 import traceback
 from typing import Any, Callable, Iterator, NamedTuple
 
@@ -20,10 +21,10 @@ from ..wire.trace import RANDOM_CALLS
 from . import sites
 from .callback import Callback
 from .events import Event, tensors_in
-from .ledger import Ledger
+from .ledger import Ledger, address_of
 from .modules import Modules
 from .nodes import NodeTracker, is_engine
-from .skipping import Skipping
+from .skipping import TIMED_EVERY, Skipping
 
 RECENT_CALLS = 20_000  # kept whether or not anything leads to them
 RECENT_PASSES = 1000  # of backward, likewise
@@ -143,7 +144,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return (call or function)(*args, **kwargs)
         context, taken = threads.current(), []  # type: threads.Context, list[Any]
         try:
+            began = 0.0 if self.count % TIMED_EVERY else time.perf_counter()
             event = self.begin(context, function, name, kind, args, kwargs, taken)
+            if began:
+                self.skipping.note_cost(time.perf_counter() - began)
         except Exception:
             self.give_up()
             return (call or function)(*args, **kwargs)
@@ -239,19 +243,19 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if changes_first or (not use.meta.inference and tensor._version != use.version):
                 entry = ledger.entry_of(tensor)
                 event.writes += (ledger.result(tensor, entry),)
-                entry.storage.last_write = event
+                entry.storage.last_write, entry.address = event, address_of(tensor)
             changes_first = False
         for path, tensor in (((), result),) if type(result) is torch.Tensor else tensors_in(result):
-            shared = ledger.entries.get(id(tensor))
+            shared, address = ledger.entries.get(id(tensor)), address_of(tensor)
             if shared is None:
-                address = _address(tensor)
                 for given in taken:
-                    if address == _address(given):
-                        shared = ledger.entry_of(given)
+                    known = ledger.entries.get(id(given))
+                    if known is not None and known.address == address:
+                        shared = known
                         break
             elif event.kind in ("call", "get") and any(tensor is given for given in taken):
                 continue
-            entry = ledger.bind(tensor, event, shared)
+            entry = ledger.bind(tensor, event, shared, address)
             if name == "data":
                 entry.counter = entry.number
             event.outputs += ((path, ledger.result(tensor, entry)),)
@@ -287,10 +291,6 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if not self.depth and not threads.current().pauses:
             self.skipping.after_backward(self.count)
             self.nodes.follow(not self.skipping.is_on)
-
-
-def _address(tensor: Any) -> int:
-    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else id(tensor)
 
 
 def _shared_counter(folder: str) -> mmap.mmap:

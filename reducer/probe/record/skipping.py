@@ -9,8 +9,8 @@ import time
 
 from ..wire.job import Job
 
-SECONDS_PER_CALL = 25e-6  # what recording costs, near enough
-CALLS_BETWEEN_LOOKS = 200_000  # a shorter run is cheaper to record than to repeat
+TIMED_EVERY, WHOLE_COST = 64, 2.5  # calls; times the part of recording that is timed
+CALLS_BETWEEN_LOOKS = 100_000  # a shorter run is cheaper to record than to repeat
 CALLS_OF_SET_UP = 5000  # where parameters and buffers are made
 PASSES_RECORDED = 8
 
@@ -22,8 +22,12 @@ class Skipping:
         self.may_skip, self.record_from = job.may_skip, job.record_from
         self.wanted_until = job.record_first  # the pass up to which a watcher wants a record
         self.passes = 0
+        self.seconds_spent = 0.0  # on recording since the last look, as estimated from samples
         self.is_on = self.has_skipped = self.is_for_good = False
         self.last_look = (0, time.monotonic())
+
+    def note_cost(self, seconds: float) -> None:
+        self.seconds_spent += min(seconds, 1e-3) * TIMED_EVERY * WHOLE_COST
 
     def after_backward(self, calls: int) -> None:
         self.passes += 1
@@ -39,6 +43,6 @@ class Skipping:
         elif self.may_skip and self.passes > PASSES_RECORDED:
             counted, then = self.last_look
             if calls - counted > CALLS_BETWEEN_LOOKS:
-                self.last_look = (calls, time.monotonic())
-                self.is_on = (calls - counted) * SECONDS_PER_CALL > (time.monotonic() - then) / 2
+                self.is_on = self.seconds_spent > (time.monotonic() - then) / 2
+                self.last_look, self.seconds_spent = (calls, time.monotonic()), 0.0
         self.has_skipped = self.has_skipped or self.is_on

@@ -34,9 +34,9 @@ _passes: list[Any] = []  # the recorded backward calls since the last step
 
 
 def _reads_values(event: Any) -> bool:
-    return not (
-        event.name.startswith("new_") or event.name.endswith("_like") or event.kind == "step"
-    )
+    """Initialising or updating a parameter is no use of it."""
+    is_update = any(use.meta.leaf and use.meta.requires_grad for use in event.writes)
+    return not (is_update or event.name.startswith("new_") or event.name.endswith("_like"))
 
 
 def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
@@ -54,6 +54,7 @@ def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
         for source in (*event.sources(), *inside[event]):
             if (
                 source not in following
+                and source.kind != "step"
                 and _reads_values(source)
                 and source.step >= backward.step - 1
             ):

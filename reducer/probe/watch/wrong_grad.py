@@ -214,6 +214,14 @@ class Comparison:
     def alarm(self) -> Any:
         found = self.mismatch()
         if found is None:
+            # Alone, with any weights, a Function may look wrong that is right for those it gets.
+            for event in (
+                it for it, verdict in self.verdicts.items() if verdict == "wrong" and self.held
+            ):
+                alarms.unchecked(
+                    CHECK,
+                    f"`{event.name}` at {alarms.place_of(event)} looks wrong alone; try gradcheck on it",
+                )
             return None
         (number, analytic, numeric), (form, event) = found, self.culprit()
         message = (
