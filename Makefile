@@ -9,7 +9,7 @@ demo: .venv/installed
 		--error "modified by an inplace operation" -o ../../../deq.reduced.py
 
 test: lint .venv/simulated-cuda/built
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

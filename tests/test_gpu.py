@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from failures import HEAD
 from helpers import ROOT, SCRIPTS, Bench, program_of, reduce_code, run_alone, source, write
 
 from reducer.probe.wire.job import Job
+from reducer.program.render import render
 from reducer.runner.target import Device
 
 pytestmark = pytest.mark.gpu
@@ -118,29 +120,29 @@ def test_an_optimizer_on_the_cpu_needs_no_device(gpu):
     ],
 )  # fmt: skip
 def test_tensors_are_moved_as_the_calls_are_made(gpu, device, moves_all, line, printed):
-    from dataclasses import replace
-
     program = replace(program_of(HEAD + line + "\n"), device=device, moves_all=moves_all)
     outcome = gpu.runner.run(program, Job(60, "calls"), "test")
     assert outcome.stdout == printed + "\n", outcome.stderr
 
 
-def test_a_result_that_keeps_its_own_code_still_stands_alone(tmp_path):
-    done = reduce_code(tmp_path / "in", SPOILED, "--device", "cpu", "--no-flatten")
-    assert "inplace operation" in run_alone(done.code, tmp_path / "alone").stderr
-    assert "cuda" not in done.code
+def test_a_result_that_still_needs_moving_carries_the_code_for_it(bench):
+    rendered = render(replace(program_of(SPOILED), device="cpu"), (), "reduced.py")
+    assert "inplace operation" in bench.run(rendered.code).stderr
 
 
-def test_a_library_that_starts_the_driver_on_import_is_not_preloaded(tmp_path):
+def test_a_library_that_starts_the_driver_on_import_is_not_preloaded(tmp_path, monkeypatch):
     write(
         tmp_path / "site-packages",
         {"eager_library.py": "import torch\nONE = torch.ones(1).cuda()\n"},
     )
-    code = "import eager_library\nprint(2)\neager_library.ONE.view(3)\n"
-    env = {"PYTHONPATH": str(tmp_path / "site-packages")}
-    done = reduce_code(tmp_path / "in", code, "--python", PYTHON, "--no-flatten", env=env)
-    assert "print" not in done.code
-    assert "each run imports it itself" in done.said
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    (tmp_path / "in").mkdir()
+    with closing(Bench(tmp_path / "in", PYTHON)) as own:
+        code = "import eager_library\nprint(2)\nassert not eager_library.ONE.is_cuda\n"
+        search = own.search(code, flatten=False, match="site")
+        assert not own.runner.cannot_fork
+    assert "print" not in search.descent.best.code
+    assert "each run imports it itself" in search.ui.notices[0]
 
 
 def test_jobs_are_spread_over_the_gpus_that_are_visible(monkeypatch):

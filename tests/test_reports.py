@@ -138,7 +138,10 @@ def test_plain_quiet_and_verbose(tmp_path):
 
 @pytest.mark.parametrize("colour", [True, False])
 def test_a_terminal_shows_progress_during_a_slow_first_run(tmp_path, colour):
-    write(tmp_path, {"failing.py": "import time\ntime.sleep(2)\n" + PLAIN})
+    slow_once = (
+        "import sys, time\ntime.sleep(2 * ('_reduce_probe.sandbox.server' not in sys.modules))\n"
+    )
+    write(tmp_path, {"failing.py": slow_once + PLAIN})
     ours, theirs = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "NO_COLOR": "" if colour else "1"}
     process = subprocess.Popen(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -19,6 +18,7 @@ from reducer.probe.sandbox.confine import landlock_version
 from reducer.probe.wire.job import Job
 from reducer.program import load, notebook
 from reducer.program.program import Program
+from reducer.program.size import IMPORTED
 from reducer.program.text import Text
 from reducer.progress import Progress
 from reducer.recording.file import Recording, read
@@ -29,7 +29,6 @@ from reducer.search.observation import Observation
 
 DEVICE_CHECK = "import torch\ntorch.ones(1, device={kind!r}).sum().item()\n"
 RECORDED_SECONDS = 5.0  # stands for the time of a run, in the first candidates' timeout
-IMPORT = re.compile(r"^\s*(?:from|import) (\w+)", re.MULTILINE)
 NO_LANDLOCK = (
     "this system has no usable Landlock (Linux 5.19 and up), so only Python's own writes are "
     "confined; native code and subprocesses can change your files"
@@ -70,7 +69,7 @@ class Input:
         cleanup.enter_context(closing(runner))
         # Only a head start: what a program really imports is learned from its runs.
         is_plain = self.program.sources and sys.stdlib_module_names.issuperset(
-            IMPORT.findall(self.program.code)
+            IMPORTED.findall(self.program.code)
         )
         runner.warm_up(["json"] if is_plain else ["torch"])
         return runner
