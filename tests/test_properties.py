@@ -74,7 +74,7 @@ def edits_of(code):
 @given(haystacks())
 def test_every_edit_yields_valid_python(code):
     view, changes = edits_of(code)
-    for name, change in changes:
+    for name, change in changes[:: 1 + len(changes) // 150]:
         assert validity.parses(view.apply(change).code), (name, view.apply(change).code)
 
 

@@ -72,7 +72,11 @@ class StateFiles:
             raise InputError(
                 f"cannot resume: {self.state} is damaged ({error!r}); run without --resume"
             ) from None
-        changed = [key for key, value in state.request.items() if request.get(key, value) != value]
+        changed = [
+            key
+            for key, value in state.request.items()
+            if not _is_same(key, value, request.get(key, value))
+        ]
         changed += [
             name
             for name, digest in state.digests.items()
@@ -99,3 +103,10 @@ def _digest(path: Path, may_read: bool) -> str:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError:
         return "missing"
+
+
+def _is_same(option: str, saved: Any, given: Any) -> bool:
+    """`python` and `python3` in one environment are one interpreter."""
+    if option in ("--python", "--passes-on") and saved and given:
+        return len({(Path(it).parent, Path(it).resolve()) for it in (saved, given)}) == 1
+    return bool(saved == given)
