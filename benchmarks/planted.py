@@ -1,22 +1,24 @@
 """Plant one mistake in a working program on a real library, and see what `reduce` makes of it.
 
-A plant is kept only if a run without the reducer's instruments shows the harm. The cases are left
-in FOLDER as a corpus, for `reduce-corpus`.
+A plant is kept only if a run without the reducer's instruments shows the harm. FOLDER/planted is a
+corpus, which `reduce-corpus` can share out. Work that FOLDER already holds is not done again.
 """
 
 import argparse
-import importlib.util
 import json
 import random
+import re
+import statistics
 import subprocess
-from collections import defaultdict
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-import yaml
 from measure import REDUCE
-from planting.plants import plants
-from planting.programs import PROGRAMS
+from planting import cases, truth
+from planting.programs import DEVELOPMENT, HELD_OUT
 
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
@@ -24,121 +26,134 @@ from reducer.program.text import Text
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Interpreter
-from reducer.symptoms import failure_of
 
-TRIES = 12
-MEASURE = """
-    if step == 0:
-        first = [loss.item(), *(it.grad is not None and it.grad.norm().item() for it in model.parameters())]
-print(__import__("json").dumps([first, bool(loss.isfinite()), getattr(average, "requires_grad", False)]))
-"""
+HEADINGS = (
+    "plant", "plants", "reduced", "line named", "right fix", "harmful fix", "tokens", "plain runs",
+    "traceback names it", "anomaly mode names it",
+)  # fmt: skip
 
 
-def run(runner, files, watch=()):
-    measured = files | {"failing.py": files["failing.py"] + MEASURE}
-    outcome = runner.run(Program(measured, ("failing.py",), ()), Job(120, watch=watch), "plant")
-    runner.learn([it for it in outcome.modules if ".models." not in it])
-    return outcome, json.loads(outcome.stdout.splitlines()[-1]) if outcome.passed else None
+def reduced(folder, results):
+    """The JSON of one reduction, with its exit status and time."""
+    saved = results / f"{folder.name}.json"
+    if not saved.exists():
+        case, own = cases.read(folder)[1], results / f"{folder.name}.result.json"
+        asked = [f"--{key}={case[key]}" for key in ("error", "check") if key in case]
+        outputs = ["-o", results / f"{folder.name}.py", "--json", own]
+        command = [REDUCE, "failing.py", *asked, *outputs, "-j1", "--max-time=240"]
+        began = time.monotonic()
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        ending = {"status": done.returncode, "said": done.stderr, "time": time.monotonic() - began}
+        saved.write_text(json.dumps((json.loads(own.read_text()) if own.exists() else {}) | ending))
+        print(folder.name, done.returncode, f"{ending['time']:.0f} s", flush=True)
+    return json.loads(saved.read_text())
 
 
-def harm(kind, outcome, numbers, clean):
-    """What `case.yaml` should ask for; None if the plant does no harm of its kind."""
-    if numbers is None:
-        failure = failure_of(outcome)
-        is_autograds = failure and any(
-            it in failure.message for it in ("inplace", "in-place", "second time")
+def fix_is_right(runner, files, diff, clean):
+    with tempfile.TemporaryDirectory() as scratch:
+        for path, code in files.items():
+            Path(scratch, path).write_text(code)
+        subprocess.run(["git", "apply"], input=diff, text=True, cwd=scratch, check=True)
+        patched = {path: Path(scratch, path).read_text() for path in files}
+    return truth.trains_alike(truth.run(runner, patched), truth.Truth(*clean, "", set()))
+
+
+def plain_seconds(runner, folder):
+    """One run in a fresh interpreter. A plant that raises ends sooner, but imports take most of it."""
+    files, _, facts = cases.read(folder)
+    if "seconds" not in facts:
+        texts = {path: Text.new(code) for path, code in files.items()}
+        outcome = runner.run(Program(texts, ("failing.py",), ()), Job(180, cold=True), "plain")
+        (folder / "facts.json").write_text(
+            json.dumps(facts := facts | {"seconds": outcome.seconds})
         )
-        return {"error": failure.message[:40]} if is_autograds else None
-    (first, is_finite, has_history), pairs = numbers, list(zip(numbers[0], clean[0], strict=True))
-    if not is_finite or has_history:
-        return {"check": "leak" if has_history else "nan"}
-    if any(now is False and before is not False for now, before in pairs):
-        return {"check": "no-grad"}
-    is_wrong = first[0] == clean[0][0] and any(abs(a - b) > 0.1 * b > 1e-6 for a, b in pairs)
-    return {"check": "wrong-grad"} if kind == "slip in backward" and is_wrong else None
+    return facts["seconds"]
 
 
-def plant(runner, name, chance, folder):
-    """Writes the clean program and one planted case. Returns the plant's kind, if there is one."""
-    package = Path(importlib.util.find_spec("transformers").origin).parent
-    codes = {
-        "failing.py": PROGRAMS[name],
-        "model.py": (package / f"models/{name}/modeling_{name}.py").read_text(),
+def score(runner, folder, result):
+    files, case, facts = cases.read(folder)
+    clean = folder.parent.parent / "clean" / facts["program"]
+    is_reduced = result.get("complete") and result["verified"]["reproduced"] > 0
+    fix = result.get("fix")
+    is_right = fix and fix_is_right(runner, files, fix["diff"], cases.read(clean)[2]["truth"])
+    return facts | {
+        "kind": case["cause"],
+        "reduced": bool(is_reduced),
+        "named": case["culprit"][0] in {it["origin"] for it in result.get("explanation", ())},
+        "right": bool(is_right),
+        "harmful": bool(fix and not is_right),
+        "tokens": result["tokens"]["after"] if is_reduced else None,
+        "runs": result["time"] / plain_seconds(runner, clean),
     }
-    files = {path: Text.of_file(code, path) for path, code in codes.items()}
-    outcome, clean = run(runner, files, ("coverage",))
-    if clean is None:
-        raise SystemExit(f"{name} does not train: {outcome.stderr[-600:]}")
-    write(folder / "clean" / name, files, {"check": "all"})
-    by_kind = defaultdict(list)
-    for path, text in files.items():
-        for kind, line, edited in plants(
-            text, {it.number for it in outcome.noted("line") if it.text == path}
-        ):
-            by_kind[kind].append((f"{path}:{line}", files | {path: edited}))
-    for kind in chance.sample(sorted(by_kind), len(by_kind)):
-        for culprit, planted in chance.sample(by_kind[kind], min(TRIES, len(by_kind[kind]))):
-            if asked := harm(kind, *run(runner, planted), clean):
-                write(
-                    folder / "planted" / name,
-                    planted,
-                    asked | {"culprit": [culprit], "cause": kind},
-                )
-                return
 
 
-def write(folder, files, case):
-    folder.mkdir(parents=True)
-    for path, text in files.items():
-        (folder / path).write_text(text.string)
-    (folder / "case.yaml").write_text(yaml.safe_dump(case))
+def table(scores):
+    def row(name, group):
+        def count(*keys):
+            return [sum(it[key] for it in group) for key in keys]
+
+        tokens = statistics.median([it["tokens"] for it in group if it["reduced"]] or [0])
+        runs = statistics.median(it["runs"] for it in group)
+        counts = count("reduced", "named", "right", "harmful")
+        return (
+            name,
+            len(group),
+            *counts,
+            f"{tokens:g}",
+            f"{runs:.1f}",
+            *count("traceback", "anomaly"),
+        )
+
+    kinds = sorted({it["kind"] for it in scores})
+    rows = [row(kind, [it for it in scores if it["kind"] == kind]) for kind in kinds]
+    rows = [HEADINGS, ["---"] * len(HEADINGS), *rows, row("all", scores)]
+    return "\n".join(f"| {' | '.join(map(str, it))} |" for it in rows)
 
 
-def reduced(folder):
-    case = yaml.safe_load((folder / "case.yaml").read_text())
-    asked = [f"--{key}={case[key]}" for key in ("error", "check") if key in case]
-    command = [
-        REDUCE,
-        "failing.py",
-        *asked,
-        "--json",
-        "result.json",
-        "--max-time",
-        "300",
-        "--no-fix",
-    ]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    (folder / "said.txt").write_text(done.stderr)
-    return case, json.loads((folder / "result.json").read_text()) if done.returncode == 0 else None
+def report(runner, folder, pool):
+    results = folder / "results"
+    results.mkdir(exist_ok=True)
+    planted, clean = (sorted((folder / it).iterdir()) for it in ("planted", "clean"))
+    every = [*planted, *clean]
+    endings = dict(zip(every, pool.map(lambda it: reduced(it, results), every), strict=True))
+    list(pool.map(lambda it: plain_seconds(runner, it), clean))
+    scores = list(pool.map(lambda it: score(runner, it, endings[it]), planted))
+    print(table(scores))
+    for case, it in zip(planted, scores, strict=True):
+        misses = [f"not {key}" for key in ("reduced", "named") if not it[key]]
+        if misses := misses + ["harmful fix"] * it["harmful"]:
+            print(f"{case.name}: {', '.join(misses)}")
+    loud = [it.name for it in clean if not re.search("nothing was found", endings[it]["said"])]
+    print(
+        f"--check all was quiet on {len(clean) - len(loud)} of {len(clean)} clean programs", *loud
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("architectures", nargs="*", default=list(PROGRAMS))
+    parser.add_argument("programs", nargs="*", help="default: all those for development")
+    parser.add_argument("--held-out", action="store_true", help="the other programs")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plants", type=int, default=3, help="at most, in each program")
+    parser.add_argument("--plant-only", action="store_true")
+    parser.add_argument("--jobs", type=int, default=2, help="cases at once")
     options = parser.parse_args()
-    options.folder.mkdir()
-    settings, nothing = Settings(Interpreter.find(None)), Program({}, ("none",))
-    with closing(Runner(settings, options.folder.resolve(), nothing, RunLog())) as runner:
-        runner.warm_up(["torch"])
-        for name in options.architectures:
-            plant(runner, name, random.Random(f"{options.seed} {name}"), options.folder)
-    print("| architecture | plant | tokens | names the line | seconds | alarm when clean |")
-    for folder in sorted((options.folder / "planted").iterdir()):
-        case, result = reduced(folder)
-        alarm = reduced(options.folder / "clean" / folder.name)[1]
-        is_reduced = result and result["complete"] and result["verified"]["reproduced"]
-        is_named = bool(result) and case["culprit"][0] in {
-            it["origin"] for it in result["explanation"]
-        }
-        row = [
-            folder.name,
-            case["cause"],
-            result["tokens"]["after"] if is_reduced else "not reduced",
-        ]
-        row += [is_named, result and round(result["seconds"]), alarm and alarm["symptom"]]
-        print("|", " | ".join(map(str, row)), "|", flush=True)
+    folder, programs = options.folder.resolve(), DEVELOPMENT | HELD_OUT
+    names = options.programs or (HELD_OUT if options.held_out else DEVELOPMENT)
+    (folder / "clean").mkdir(parents=True, exist_ok=True)
+    settings = Settings(Interpreter.find(None), options.jobs)
+    runner = Runner(settings, folder, Program({}, ("none",)), RunLog())
+
+    def plant(name):
+        chance = random.Random(f"{options.seed} {name}")
+        cases.plant(runner, name, programs[name], chance, folder, options.plants)
+
+    with closing(runner), ThreadPoolExecutor(options.jobs) as pool:
+        runner.warm_up(["torch", "torch._dynamo"])
+        list(pool.map(plant, [it for it in names if not (folder / "clean" / it).exists()]))
+        if not options.plant_only:
+            report(runner, folder, pool)
 
 
 if __name__ == "__main__":

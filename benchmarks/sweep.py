@@ -20,7 +20,7 @@ from reducer.program.program import Program
 from reducer.program.render import render
 from reducer.program.text import Text
 
-PASSES = {it.name: it for it in (*order.OPENING, *order.ROUND, *order.POLISH)}
+PASSES = {it.name: it for it in (*order.OPENING, *order.LAST, *order.ROUND, *order.POLISH)}
 LARGEST, PROPOSED, APPLIED = 12_000, 200, 2  # bytes of a file; changes of a pass
 
 

@@ -18,9 +18,9 @@ def parse(data: bytes, kind: type[Message]) -> Message:
     return msgspec.convert(json.loads(data), kind, str_keys=True)
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str | bytes) -> None:
     path = Path(os.path.realpath(path))
-    data = text.encode(errors="backslashreplace")
+    data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         if path.exists() and not path.is_file():

@@ -5,7 +5,7 @@ from helpers import source
 
 from reducer.passes.source import order
 
-PASSES = {it.name: it for it in (*order.OPENING, *order.POLISH, *order.ROUND)}
+PASSES = {it.name: it for it in (*order.OPENING, *order.LAST, *order.POLISH, *order.ROUND)}
 T = "import torch\n"
 CASES = [
     ("drop what never ran",

@@ -1,41 +1,83 @@
-"""The mistakes. Each is an edit to one line that runs."""
+"""The mistakes. Each is an edit to a line that runs, and moves no other line."""
 
-from reducer.program.syntax import method_name
+from reducer.program.syntax import keyword, method_name
+from reducer.program.text import Edit
 from reducer.program.tree import Tree
 
-# A Function with a slip in its backward, on one line so that no other line moves.
-SLIP = (
-    'type("Slip", (torch.autograd.Function,), dict(forward=staticmethod(lambda ctx, x: 2 * x), '
-    "backward=staticmethod(lambda ctx, g: g))).apply({} / 2)"
-)
+# Each forward is undone by the expression around it, so only the gradient changes.
+FUSED = """\
+import torch
+
+
+class {name}(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return {forward}
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad
+"""
+SLIPS = {
+    "Double": ("2 * x", "{} / 2"),
+    "Negate": ("-x", "-{}"),
+    "Flip": ("x.flip(-1)", "{}.flip(-1)"),
+}
+SLIP_FILES = {f"{it.lower()}.py": FUSED.format(name=it, forward=SLIPS[it][0]) for it in SLIPS}
+WITH_AN_IN_PLACE_TWIN = ("masked_fill", "relu", "tanh", "sigmoid", "exp", "clamp", "pow", "sqrt")
+TAKE_INPLACE = ("Dropout", "ReLU", "dropout", "relu", "leaky_relu", "silu")
 
 
 def plants(text, lines_that_run):
     """Yields the kind, the line and the edited text."""
-    for statement in Tree(text).of("Assign"):
-        target, value, line = (
-            statement.all("targets")[0]["target"],
-            statement["value"],
-            statement.origin.line,
-        )
-        if line not in lines_that_run or "\n" in statement.code or target.kind != "Name":
-            continue
-        edits = []
-        if value.kind == "BinaryOperation":
-            for one, other in ((value["left"], value["right"]), (value["right"], value["left"])):
-                operator = value["operator"].code.strip()
-                if one.kind == "Name" and operator in ("+", "*"):
-                    code = f"{one.code} {operator}= {other.code}; {target.code} = {one.code}"
-                    edits.append(("in place", statement.becomes(code)))
-        for call in value.walk("Call"):
-            if method_name(call) == "detach":
-                edits.append(("detach removed", call.becomes(call["func"]["value"].text)))
-        if value.kind == "Call" and value.code.startswith("self."):
-            edits.append(("cut added", value.becomes(f"{value.code}.detach()")))
-            edits.append(("cut added", value.becomes(f"{value.code}.data")))
-            edits.append(("slip in backward", value.becomes(SLIP.format(value.code))))
-        for sum_ in value.walk("BinaryOperation"):
-            if "eps" in sum_["right"].code and sum_["operator"].code.strip() == "+":
-                edits.append(("epsilon removed", sum_.becomes(sum_["left"].text)))
-        for kind, edit in edits:
-            yield kind, line, text.edited([edit])
+    for statement in Tree(text).of("Assign", "Expr"):
+        line = statement.origin.line
+        if line in lines_that_run and "\n" not in statement.code:
+            for kind, *edits in (*_in_place(statement), *_removed(statement), *_added(statement)):
+                yield kind, line, text.edited(edits)
+
+
+def _in_place(statement):
+    value = statement["value"]
+    if statement.kind == "Assign" and value.kind == "BinaryOperation":
+        target, operator = statement.all("targets")[0]["target"], value["operator"].code.strip()
+        orders = [("left", "right"), ("right", "left")][: 1 + (operator in "+*")]
+        for one, other in ((value[a], value[b]) for a, b in orders):
+            if one.kind == "Name" and operator in ("+", "*", "-", "/"):
+                code = f"{one.code} {operator}= {other.code}; {target.code} = {one.code}"
+                yield "in place", statement.becomes(code)
+    for call in value.walk("Call"):
+        name = method_name(call)
+        if name in WITH_AN_IN_PLACE_TWIN and call["func"].kind == "Attribute":
+            yield "in place", call["func"]["attr"].becomes(f"{name}_")
+        if name in TAKE_INPLACE:
+            flag = ", " * bool(call.all("args")) + "inplace=True"
+            yield "in place", Edit(call.end - 1, call.end - 1, call.own(flag))
+    if statement.code == "optimizer.zero_grad()":
+        step = next(it for it in statement.tree.of("Expr") if it.code == "optimizer.step()")
+        yield "step moved", statement.preceded_by("optimizer.step(); "), step.becomes("pass")
+
+
+def _removed(statement):
+    for call in statement.walk("Call"):
+        if method_name(call) == "detach":
+            yield "detach removed", call.becomes(call["func"]["value"].text)
+        elif method_name(call) in ("clamp", "clamp_min") and call["func"].kind == "Attribute":
+            yield "epsilon removed", call.becomes(call["func"]["value"].text)
+        elif flag := keyword(call, "create_graph"):
+            yield "create_graph removed", flag["value"].becomes("False")
+    for total in statement.walk("BinaryOperation"):
+        is_small = any(it in total["right"].code for it in ("eps", "1e-"))
+        if is_small and total["operator"].code.strip() == "+":
+            yield "epsilon removed", total["right"].becomes("0")
+
+
+def _added(statement):
+    value = statement["value"]
+    if statement.kind == "Assign" and value.kind == "Call" and value.code.startswith("self."):
+        yield "cut added", value.becomes(f"{value.code}.detach()")
+        yield "cut added", value.becomes(f"{value.code}.data")
+        yield "cut added", statement.preceded_by("with torch.no_grad(): ")
+        for name, (_, undo) in SLIPS.items():
+            code = f'__import__("{name.lower()}").{name}.apply({undo.format(value.code)})'
+            yield "slip in backward", value.becomes(code)

@@ -47,7 +47,9 @@ class Resizing:
         if self.plan.in_float64 and "float" in tensor.dtype:
             tensor = replace(tensor, dtype="torch.float64")
         shape = tuple(self.sizes.get(size, size) for size in tensor.shape)
-        return tensor if shape == tensor.shape else replace(tensor, shape=shape, contents=None)
+        if shape == tensor.shape:
+            return tensor
+        return replace(tensor, shape=shape, contents=None, stored="")
 
     def value(self, value: Value, is_index: bool = False) -> Value:
         if value.items:

@@ -13,6 +13,11 @@ SPELLED_OUT = 2  # elements: `torch.tensor([0, 0])` is shorter than a factory wi
 
 def source(tensor: Tensor, fill: str, non_leaf: bool = False, strided: bool = False) -> str:
     """`fill` is ones, zeros, labels, random, recorded, or one of the extremes."""
+    if fill == "recorded" and tensor.stored:
+        code = f'torch.load("{tensor.stored}", weights_only=True)'
+        code += f'.to("{tensor.device}")' * (tensor.device != "cpu")
+        code += ".requires_grad_()" * tensor.requires_grad
+        return code + ".clone()" * (non_leaf and not tensor.leaf)
     function, arguments, implied = _factory(tensor, fill)
     reshaping = _striding(tensor) if strided and tensor.strides else ""
     reshaping += (

@@ -85,7 +85,7 @@ class Writer:
         if not self.plan.bridges or (use.tensor.leaf and use.tensor.requires_grad):
             return None
         follow = (lambda it: it.tensor.requires_grad) if use.tensor.requires_grad else bool
-        for call in self.trace.ancestry([use], follow):
+        for call in self.trace.walk_back([use], follow):
             for result in (*call.outputs, *call.writes) if call in self.plan.kept else ():
                 if result.tensor.requires_grad == use.tensor.requires_grad:
                     if found := block.find(result.value):
@@ -206,7 +206,8 @@ class Writer:
                     root._replace(name=name) if call.flag("create_graph") else Variable(name),
                 )
         else:
-            self.add(block, f"{root.name}.sum().backward({', '.join(flags)})", call)
+            total = root.name + ".sum()" * (self.plan.sizes != "ones")
+            self.add(block, f"{total}.backward({', '.join(flags)})", call)
             self.with_gradient |= root.leaves
         return True
 

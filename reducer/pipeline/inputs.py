@@ -75,7 +75,7 @@ class Input:
         return runner
 
     def first_state(
-        self, runner: Runner, resumed: State | None, on_started: Callable[[], None]
+        self, runner: Runner, resumed: State | None, on_started: Callable[[], None], values_to: str
     ) -> State:
         if resumed is not None and resumed.observation is not None:
             return resumed
@@ -86,7 +86,7 @@ class Input:
             request.wanted.hang or request.timeout,
             seed=resumed.seed if resumed else request.settings.seed,
         )
-        job = replace(job, watch=("numbers",) * request.fix)
+        job = replace(job, watch=("numbers",) * request.fix, values_to=values_to)
         deadline = request.deadline and request.deadline + FIRST_RUN_OVERRUN
         observer = Observer(runner, request.wanted, job, deadline, self.ui)
         observer.on_started = on_started

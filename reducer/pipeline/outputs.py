@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +15,8 @@ from typing import IO
 from reducer.errors import InputError
 from reducer.files import take_lock, write_atomically
 from reducer.pipeline.state import StateFiles
+from reducer.probe.wire.trace import VALUES_FILE
+from reducer.program.program import Program
 from reducer.report import html, markdown
 from reducer.result import Result
 
@@ -34,6 +38,8 @@ class Outputs:
         self.saved = StateFiles(self.program) if self.program and is_file else None
         self.paths = [it for it in (self.program, self.report, self.json, self.html) if it]
         self._lock: IO[str] | None = None
+        self._values: Path | None = None
+        self._written_values: set[Path] = set()
 
     @property
     def name(self) -> str:
@@ -83,9 +89,28 @@ class Outputs:
                 if os.path.exists(source) and path.samefile(source):
                     raise InputError(f"{path} is an input of the program; choose another output")
 
+    def keep_values_of(self, store: Path, resumed: Program | None) -> str:
+        """Where large tensors may be stored: nowhere, if there is no file to put them beside."""
+        if self.program is None or self.saved is None:
+            return ""
+        self._values = store
+        for name in re.findall(VALUES_FILE, resumed.code if resumed else ""):
+            if (beside := self.program.with_name(name)).is_file():
+                shutil.copyfile(beside, store / name)
+        return str(store)
+
     def write_program(self, code: str) -> None:
-        if self.program is not None:
-            write_atomically(self.program, code)
+        """With the recorded tensors that it loads, and without those of its earlier versions."""
+        if self.program is None:
+            return
+        loaded = set(map(self.program.with_name, re.findall(VALUES_FILE, code)))
+        for path in loaded:
+            if self._values and (self._values / path.name).exists() and not path.exists():
+                write_atomically(path, (self._values / path.name).read_bytes())
+                self._written_values.add(path)
+        write_atomically(self.program, code)
+        for path in self._written_values - loaded:
+            path.unlink(missing_ok=True)
 
     def write(self, result: Result) -> None:
         self.write_program(result.source)

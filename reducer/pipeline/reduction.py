@@ -68,7 +68,10 @@ class Reduction:
         self.runners.append(runner)
         if request.settings.device is not None:
             check_device(runner, request.settings.device)
-        self.state = self.input.first_state(runner, resumed, lambda: self._collect_versions(runner))
+        values_to = self.outputs.keep_values_of(runner.workspace.values, resumed and resumed.best)
+        self.state = self.input.first_state(
+            runner, resumed, lambda: self._collect_versions(runner), values_to
+        )
         state, observation = self.state, self.state.observation
         assert observation is not None
         self._collect_versions(runner)

@@ -23,6 +23,7 @@ from reducer.search.oracle import Oracle
 from reducer.symptoms.base import Finding
 
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
+FEW_LINES = 100  # tokens
 STEADY_RUNS = 6
 SLOW_CANDIDATE = 2.0  # seconds; where each edit means compiling again, only lines are joined
 SHORT_RUN = 60  # seconds; a longer original is not run again only to be sure
@@ -57,7 +58,7 @@ class Shrinking:
         # The program's own check reads its variables, so its text is what is reduced.
         is_own_check = oracle.signature.finding.own_check and not oracle.signature.is_checked
         may_flatten = self.choices.flatten and not is_own_check and not self._needs_data_workers()
-        is_flat = list(start.sources) == [flattening.FILE] or (
+        is_flat = start.is_flat or (
             may_flatten and self._flatten_first()
         )
         if oracle.signature.finding.is_recorded:
@@ -227,7 +228,10 @@ class Shrinking:
             self._unload()
             passes.sort(key=lambda it: -descent.yields[it.name].per_execution)
             stalls, lowest = (0, descent.size) if descent.size < lowest else (stalls + 1, lowest)
-            if (descent.current.key == before.key and is_fresh) or stalls > 3:
+            # In a few lines, a change that has failed is as good as certain to fail again.
+            is_settled = is_fresh or (descent.current.is_flat and descent.size.weight < FEW_LINES)
+            if (descent.current.key == before.key and is_settled) or stalls > 3:
+                self._run_all(order.LAST)
                 return
             # A change that failed is not tried again until all else has stalled.
             is_fresh = descent.current.key == before.key

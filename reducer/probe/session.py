@@ -10,7 +10,6 @@ import importlib.util
 import os
 import signal
 import sys
-import threading
 import time
 import traceback
 from dataclasses import replace
@@ -96,11 +95,12 @@ def _report_on_the_way_out() -> None:
     def on_error(kind: Any, error: BaseException, trace: Any) -> None:
         report(error)
         print_error(kind, error, trace)
-        if not request.job.is_bystander and any(
-            not it.daemon and it is not threading.main_thread() for it in threading.enumerate()
-        ):
-            sys.stdout.flush()
-            os._exit(1)  # Python would wait for them, perhaps for ever.
+        # Python would wait for other threads, perhaps for ever, and then take a second to end.
+        if not request.job.is_bystander:
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            os._exit(1)
 
     sys.excepthook = on_error
     atexit.register(report, None)

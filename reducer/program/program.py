@@ -11,6 +11,8 @@ from typing import Any
 from reducer.probe.wire.trace import Stack
 from reducer.program.text import Origin, Text
 
+FLAT_FILE = "flat.py"
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -33,6 +35,11 @@ class Program:
     def is_one_file(self) -> bool:
         """Whether `python FILE` in the working folder is all that it takes."""
         return list(self.sources) == list(self.argv) and "/" not in self.argv[0]
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it was written from recorded calls."""
+        return list(self.sources) == [FLAT_FILE]
 
     def is_data(self, path: str) -> bool:
         return path not in self.sources and path not in self.hidden

@@ -74,6 +74,12 @@ def _operations(line: Text) -> list[Origin]:
     return list(dict.fromkeys(it for it in found if it and it != CHECK))
 
 
+def operating(program: Program) -> set[Origin]:
+    """The origins that still compute something, and do not only make an input."""
+    lines = (line for text in program.sources.values() for line in text.lines())
+    return {origin for line in lines for origin in _operations(line)}
+
+
 def _origins_by_line(lines: list[Text], sites: Collection[Origin]) -> list[list[Origin]]:
     """Each line's operations. A site that is no operation is named where it first stands."""
     chosen = [_operations(line) for line in lines]

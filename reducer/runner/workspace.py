@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from reducer.probe.wire.trace import VALUES_FILE
 from reducer.program.program import Program
 
 LARGEST_COPY = 1 << 20  # bytes; a larger file is linked, and copied only when written
@@ -36,6 +37,8 @@ class Workspace:
         self.cwd = folder.relative_to(self.root)
         self.homes = [home.relative_to(self.root) for home in homes]
         self.copied = self._choose_copies()
+        self.values = scratch / "caches" / "values"  # recorded tensors that a program may load
+        self.values.mkdir()
 
     def _choose_copies(self) -> set[Path]:
         """The files to copy and the folders to enter.
@@ -109,6 +112,8 @@ class Workspace:
             real, target = self.root / path, root / path
             if path in left_out:
                 continue
+            if re.fullmatch(VALUES_FILE, path.name) and (self.values / path.name).exists():
+                real = self.values / path.name
             with contextlib.suppress(FileNotFoundError, FileExistsError, PermissionError):
                 if path in entered or (path in self.copied and real.is_dir()):
                     target.mkdir(exist_ok=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,15 +13,14 @@ from reducer.emit.flat import flatten
 from reducer.emit.plan import Plan
 from reducer.emit.sources import Sources
 from reducer.passes.trace import plans
-from reducer.probe.wire.trace import Frame
-from reducer.program.program import Program
+from reducer.probe.wire.trace import VALUES_FILE, Frame
+from reducer.program.program import FLAT_FILE, Program
 from reducer.program.size import size_of
 from reducer.search.descent import Descent
 from reducer.symptoms.base import Finding
 
 NAME = "flatten"
 CRASH_RECORDINGS = 3  # a crash may come earlier in the run that is meant to stop just before it
-FILE = "flat.py"
 PLANS_ON_THE_CPU = 40
 
 
@@ -76,9 +76,9 @@ class _Flattening:
         if self.kept_paths and any(it.path.startswith(self.kept_paths) for it in frames):
             return None
         text = flatten(self.finding, self.diagnosis, plan, self.sources)
-        return replace(
-            self.base.with_only({FILE: text}, (FILE,)), data=(), device=None, moves_all=False
-        )
+        flat = self.base.with_only({FLAT_FILE: text}, (FLAT_FILE,))
+        files = tuple(dict.fromkeys(re.findall(VALUES_FILE, text.string)))
+        return replace(flat, data=files, device=None, moves_all=False)
 
     def take_first(
         self, offered: Iterable[Plan], must_shrink: bool

@@ -171,6 +171,8 @@ class Oracle:
     def is_worth_running(self, candidate: Program, base: Program) -> bool:
         if not self.signature.missing_sites(candidate) <= self._unseen_sites:
             return False
+        if base.is_flat and self.signature.loses_a_call(candidate, base):
+            return False
         frozen = self.signature.frozen
         if frozen & base.origins and candidate.sources.keys() == base.sources.keys():
             if _text_from(frozen, candidate) != _text_from(frozen, base):

@@ -11,6 +11,7 @@ from reducer.causes import diagnose
 from reducer.causes.base import Diagnosis
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
+from reducer.program.render import operating
 from reducer.program.text import CHECK, Origin
 from reducer.program.tree import Tree
 from reducer.runner.outcome import Outcome
@@ -149,6 +150,14 @@ class Signature:
             for role, site in self.sites.items()
             if not any(origin in present or origin.via in present for origin in site)
         }
+
+    def loses_a_call(self, candidate: Program, base: Program) -> bool:
+        """In a flat program each call stands for itself, so one that is gone needs no run."""
+        steps = (it for it in self.diagnosis.steps if it.call and it.call.uses)
+        roles = {it.role for it in steps if it.call and it.call.name not in ("sum", "clone")}
+        before, after = operating(base), operating(candidate)
+        sites = (self.sites[role] for role in roles & self.sites.keys())
+        return any(site & before and not site & after for site in sites)
 
     def _sites(self, finding: Finding, diagnosis: Diagnosis, program: Program) -> Sites:
         if self.match not in ("cause", "site"):

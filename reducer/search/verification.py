@@ -123,7 +123,7 @@ def verify(oracle: Oracle, program: Program, in_a_hurry: bool) -> Verified | Non
             dependable(oracle, program, 2 if in_a_hurry or behaviour.devices else seeds) or program
         )
     # As many as run side by side, within reason. A crash depends on the heap, so it gets more.
-    runs = 4 if oracle.symptom.depends_on_heap else min(3, max(2, oracle.runner.width))
+    runs = 4 if oracle.symptom.depends_on_heap else min(3, oracle.runner.width)
     runs = 1 if in_a_hurry else runs
     for variant in (program, *list(seeded(program, oracle.observation.seed))[-1:] * draws):
         verified = _run_cold(oracle, variant, runs)

@@ -96,6 +96,8 @@ def use_plain_numbers(view: View) -> Iterator[Change]:
     for node in view.tree.of("AugAssign", "Assign", "BinaryOperation", "Slice", "Index", "Call"):
         if node.kind == "BinaryOperation":
             places = [node["right"], node["left"]]
+            if node["operator"].code.strip() == "@" or any(map(is_constant, places)):
+                continue
         elif node.kind == "Call":
             is_method = node["func"].kind == "Attribute" and not view.is_imported(node["func"])
             places = [it["value"] for it in node.all("args") if is_method]

@@ -99,5 +99,7 @@ POLISH = (
     Pass(idioms.drop_punctuation, batch="all"),
     Pass(imports.spell_out_imports),
     Pass(imports.abbreviate_functional),
-    Pass(variables.drop_name_suffixes, batch="all"),
 )
+
+# A new name makes every failed change on its lines look new.
+LAST = (Pass(variables.drop_name_suffixes, batch="all"),)

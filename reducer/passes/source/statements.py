@@ -81,7 +81,7 @@ def drop_targets(view: View) -> Iterator[Change]:
         target, value = pair
         names = view.scopes.bound_by(statement)
         read = [name for name in names if _is_read(view, name, statement)]
-        if not read and value.kind != "Name":
+        if not read and value.kind != "Name" and target.kind != "Subscript":
             yield [simple.becomes(value.text)]
         elif target.kind in ("Tuple", "List"):
             yield from _split_unpacking(statement, target, value, read)

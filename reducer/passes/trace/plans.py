@@ -15,7 +15,7 @@ FILLS = ("ones", "labels", "zeros", "random", "least", "lowest", "highest", "rec
 DEPTHS = (1, 3, 10, 40)
 WARM_UPS = 3  # earlier calls of a compiled function; TorchScript profiles one, and optimises next
 SINGLY = 24  # calls; more than this are left to the ordinary passes once chunks stop working
-LONGEST_PATH = 60  # calls; a longer one is bridged
+LONGEST_PATH = 60  # calls, or operands of one `stack`; a longer one is bridged
 LARGE = 1 << 20  # elements in one tensor, above which a smaller model is tried first
 
 
@@ -146,7 +146,8 @@ def _paths(trace: Trace, core: Calls) -> Calls:
                 path = [call]
                 while path[-1] is not start:
                     path.append(later[path[-1]])
-                found.update(path if len(path) < LONGEST_PATH else ())
+                short = (it for it in path if len(it.uses) < LONGEST_PATH)
+                found.update(short if len(path) < LONGEST_PATH else ())
                 continue
             for source in trace.sources(call.uses):
                 if source not in later:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import threads
-from .events import Invocation
+from .events import Invocation, key_of
 
 
 class Callback:
@@ -29,7 +29,7 @@ class Callback:
         hidden: dict[int, Any] = {}
         for argument in args:
             if isinstance(argument, torch.Tensor):
-                known = hidden.setdefault(id(argument), ledger.entry_of(argument))
+                known = hidden.setdefault(key_of(argument), ledger.entry_of(argument))
                 invocation.parameters.append(ledger.bind(argument, None, known).number)
             else:
                 invocation.parameters.append(None)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import io
+import os
 from typing import Any
 
 import torch
@@ -30,6 +33,16 @@ def describe(fields: tuple[Any, ...], values: Any = None, in_full: bool = False)
         str(meta.layout),
         **known,
     )
+
+
+def store(values: Any, folder: str) -> str:
+    """Save a tensor under a name that comes from its contents."""
+    saved = io.BytesIO()
+    torch.save(values, saved)
+    name = f"values-{hashlib.sha256(saved.getbuffer()).hexdigest()[:8]}.pt"
+    with open(os.path.join(folder, name), "wb") as file:
+        file.write(saved.getbuffer())
+    return name
 
 
 def _literal(tensor: Any) -> str:

@@ -12,8 +12,11 @@ import torch
 
 from ..wire.trace import Mode
 
-PLAIN_MODES = {True: Mode(), False: Mode(grad=False)}
+WITH_AUTOGRAD, WITHOUT_AUTOGRAD = Mode(), Mode(grad=False)
 STRIDED = torch.strided
+HAS_INFERENCE_MODE = hasattr(torch.Tensor, "is_inference")
+# Unique among live objects, like `id`, which raises an audit event and so costs five times as much.
+key_of = object.__hash__
 
 
 class Meta(NamedTuple):
@@ -30,7 +33,6 @@ class Meta(NamedTuple):
 def meta_of(tensor: Any) -> tuple[Any, ...]:
     """The fields of `Meta`. A plain tuple is quicker to make."""
     layout, nested = tensor.layout, getattr(tensor, "is_nested", False)
-    is_odd = layout is STRIDED and not nested and not tensor.is_contiguous()
     try:
         is_leaf = tensor.is_leaf
     except RuntimeError:  # A view that was made and written with autograd off.
@@ -39,10 +41,10 @@ def meta_of(tensor: Any) -> tuple[Any, ...]:
         () if nested else tensor.shape,
         tensor.dtype,
         tensor.device,
-        tensor.requires_grad,
+        not is_leaf or tensor.requires_grad,
         is_leaf,
-        tensor.stride() if is_odd else None,
-        hasattr(tensor, "is_inference") and tensor.is_inference(),
+        None if layout is not STRIDED or nested or tensor.is_contiguous() else tensor.stride(),
+        is_leaf and HAS_INFERENCE_MODE and tensor.is_inference(),
         layout,
     )
 
@@ -84,26 +86,26 @@ class Event:
     parent: Event | None = None  # the call that was running
     within: Invocation | None = None
     callback: Any = None
-    module: Any = None
     random_state: Any = None  # before the call, where it may be replayed
     switched: Any = None  # where the program entered the mode that it runs in
     after = -1  # a backward pass whose gradients it may depend on
-    ended = 1 << 62  # counts up as calls end
-    args: Any = ()
     kwargs: Any = None
-    uses: Any = ()
-    outputs: Any = ()  # pairs of a place in the result and a `Use`
     writes: Any = ()
 
     def __init__(self, serial: int, function: Any, name: str, kind: str, step: int) -> None:
-        self.serial, self.function, self.name, self.kind = serial, function, name, kind
-        self.step, self.mode = step, autograd_mode()
+        self.serial = serial
+        self.function = function
+        self.name = name
+        self.kind = kind
+        self.step = step
+        self.mode = autograd_mode()
         self.site: Any = None
-
-    @property
-    def carries_graph(self) -> bool:
-        results = [*(use for _, use in self.outputs), *self.writes]
-        return self.mode.grad and any(not use.meta.leaf for use in results)
+        self.module: Any = None
+        self.args: Any = ()
+        self.uses: Any = []
+        self.outputs: Any = ()  # pairs of a place in the result and a `Use`
+        self.carries_graph = False
+        self.ended = 1 << 62  # counts up as calls end
 
     def sources(self) -> Iterator[Event]:
         for use in self.uses:
@@ -128,7 +130,7 @@ def autograd_mode() -> Mode:
         else:
             autocast = ("cuda", str(torch.get_autocast_gpu_dtype()))
     elif not torch.is_inference_mode_enabled():
-        return PLAIN_MODES[torch.is_grad_enabled()]
+        return WITH_AUTOGRAD if torch.is_grad_enabled() else WITHOUT_AUTOGRAD
     return Mode(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast or None)
 
 

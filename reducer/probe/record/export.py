@@ -22,6 +22,7 @@ from .modules import names_in
 from .recorder import Recorder
 
 VALUES = 150_000  # elements written out, nearest first
+PRINTED, STORED = 20_000, 1 << 24  # elements: of one tensor in the text; of all that go to files
 SUMMARIES, SUMMARIES_OF_A_CANDIDATE = 400, 60  # tensors whose values are read
 
 
@@ -85,6 +86,8 @@ class Exporter:
         self.tensors: dict[Any, wire.Tensor] = {}
         in_full = recorder.job.contents
         self.values_left = VALUES if in_full else 0
+        self.stored_left = STORED if in_full and recorder.job.values_to else 0
+        self.at_fault = {use.value for event in marked.values() for use in event.uses}
         self.summaries_left = SUMMARIES if in_full else SUMMARIES_OF_A_CANDIDATE
 
     def trace(self) -> Trace:
@@ -136,17 +139,26 @@ class Exporter:
         if entry is None or tensor is None or entry.storage.last_write is not use.last_write:
             return use.copy[0] if use.copy else None
         is_same = use.meta.inference or tensor._version == use.version
-        return next(iter(self.recorder.ledger.copy_of(tensor)), None) if is_same else None
+        largest = self.stored_left if use.value in self.at_fault else 0
+        return next(iter(self.recorder.ledger.copy_of(tensor, largest)), None) if is_same else None
+
+    def described(self, use: Use, values: Any) -> wire.Tensor:
+        count = 0 if values is None else values.numel()
+        self.summaries_left -= values is not None
+        if PRINTED < count <= self.stored_left:
+            self.stored_left -= count
+            name = contents.store(values, self.recorder.job.values_to)
+            return replace(contents.describe(use.meta, values), stored=name)
+        in_full = count <= self.values_left
+        self.values_left -= count * in_full
+        return contents.describe(use.meta, values, in_full)
 
     def tensor(self, use: Use, is_input: bool) -> wire.Tensor:
         reads = is_input and (use.copy or use.value in self.live)
         key = (id(use.meta), use.value, use.version, id(use.last_write)) if reads else id(use.meta)
         if key not in self.tensors:
             values = self.values_of(use) if reads and self.summaries_left > 0 else None
-            in_full = values is not None and values.numel() <= self.values_left
-            self.values_left -= values.numel() if values is not None and in_full else 0
-            self.summaries_left -= values is not None
-            self.tensors[key] = contents.describe(use.meta, values, in_full)
+            self.tensors[key] = self.described(use, values)
         found = self.tensors[key]
         return replace(found, holds=(*{*found.holds, *use.holds},)) if use.holds else found
 

@@ -41,6 +41,13 @@ class Parallel:
         """Its body was recorded as it ran."""
 
 
+@functools.lru_cache(maxsize=None)
+def _needs_a_rate(kind: Any) -> bool:
+    """Old releases of SGD have no default."""
+    rate = inspect.signature(kind).parameters["lr"].default if kind is torch.optim.SGD else 0.0
+    return type(rate) is not float
+
+
 def install(regions: Any) -> None:
     recorder = regions.recorder
 
@@ -64,12 +71,11 @@ def install(regions: Any) -> None:
     def step(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         kind, call = type(optimizer), functools.partial(original, optimizer)
         is_torchs = getattr(torch.optim, kind.__name__, None) is kind
-        if not is_torchs or any(
-            map(callable, (*args, *kwargs.values()))
-        ):  # A closure must be seen.
+        has_closure = any(map(callable, (*args, *kwargs.values())))  # It must be seen.
+        recorder.between_steps()
+        if not is_torchs or has_closure:
             return call(*args, **kwargs)
-        rate = inspect.signature(kind).parameters["lr"].default if kind is torch.optim.SGD else 0.0
-        owner = Owner(f"torch.optim.{kind.__name__}", ((1,) * (type(rate) is not float), {}))
+        owner = Owner(f"torch.optim.{kind.__name__}", ((1,) * _needs_a_rate(kind), {}))
         held = [it for group in optimizer.param_groups for it in group["params"]]
         return as_one(owner, "step", "step", held, call, (), {})
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .callback import Callback
-from .events import STRIDED, Code, Event, Meta, Use, meta_of
+from .events import STRIDED, Code, Event, Meta, Use, key_of, meta_of
 
 COPY_BUDGET = 128 << 20  # bytes of tensor values, all on the CPU
 LARGEST_COPY = 1 << 20  # elements
@@ -21,7 +21,8 @@ COPY_OVERHEAD = 1024  # bytes that even an empty copy costs
 EARLY_TENSORS, SMALL = 10_000, 10_000  # elements. A small script's values cost little to keep.
 MOST_METAS = 10_000
 PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
-TENSORS = (torch.Tensor, torch.nn.Parameter)
+TENSORS = {torch.Tensor, torch.nn.Parameter}
+has_storage, storage_id = torch._C._has_storage, torch._C._storage_id
 new_tuple = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 
@@ -29,6 +30,9 @@ class Given(NamedTuple):
     """In encoded arguments: the tensor at this place among the call's uses."""
 
     place: int
+
+
+GIVEN = [Given(place) for place in range(16)]
 
 
 class Storage:
@@ -54,6 +58,7 @@ class Entry(weakref.ref):  # type: ignore[type-arg]
         "meta",
         "number",
         "storage",
+        "use",
     )
     address: int  # of its storage
     meta: Any  # as of the last call that returned or wrote it
@@ -64,6 +69,7 @@ class Entry(weakref.ref):  # type: ignore[type-arg]
     maker: Event | None
     number: int
     storage: Storage
+    use: Use | None  # the latest, where it holds no values
 
 
 class Ledger:
@@ -85,17 +91,21 @@ class Ledger:
     def bind(
         self, tensor: Any, maker: Event | None, shared: Entry | None, address: int = 0
     ) -> Entry:
-        entry = Entry(tensor, self.drop)
-        entry.meta, entry.address = None, address or address_of(tensor)
-        entry.key, entry.maker, entry.number = id(tensor), maker, next(self.numbers)
-        entry.storage = shared.storage if shared else Storage(entry.number)
-        entry.counter = shared.counter if shared else entry.number
-        entry.copy, entry.copied_at = (), None
-        self.entries[entry.key] = entry
+        entry, number = Entry(tensor, self.drop), next(self.numbers)
+        entry.key = key = key_of(tensor)
+        entry.address = address or address_of(tensor)
+        entry.maker, entry.number = maker, number
+        entry.meta = entry.use = entry.copied_at = None
+        entry.copy = ()
+        if shared is None:
+            entry.storage, entry.counter = Storage(number), number
+        else:
+            entry.storage, entry.counter = shared.storage, shared.counter
+        self.entries[key] = entry
         return entry
 
     def entry_of(self, tensor: Any) -> Entry:
-        return self.entries.get(id(tensor)) or self.bind(tensor, None, None)
+        return self.entries.get(key_of(tensor)) or self.bind(tensor, None, None)
 
     def meta(self, tensor: Any) -> Meta:
         fields = meta_of(tensor)
@@ -110,45 +120,50 @@ class Ledger:
             self.devices.add(meta.device.type)
             return meta
 
-    def result(self, tensor: Any, entry: Entry) -> Use:
-        meta = entry.meta = self.meta(tensor)
+    def result(self, tensor: Any, entry: Entry, keeps_form: bool = False) -> Use:
+        meta = entry.meta = entry.meta if keeps_form else self.meta(tensor)
         version = 0 if meta.inference else tensor._version
         holds = _odd_values(tensor) if self.notes_odd_values else ()
-        numbers = (entry.number, entry.storage.number, entry.counter)
-        return new_tuple(Use, (*numbers, meta, version, None, None, (), holds))
+        return new_tuple(
+            Use,
+            (entry.number, entry.storage.number, entry.counter, meta, version, None, None, (), holds),
+        )  # fmt: skip
 
     def use(self, tensor: Any) -> Use:
-        entry = self.entries.get(id(tensor)) or self.bind(tensor, None, None)
-        meta = entry.meta
-        # Only a write changes it, though perhaps one through another view.
-        is_stale = (
-            meta is None or entry.counter != entry.number or entry.storage.last_write is not None
-        )
-        if is_stale or meta.requires_grad != tensor.requires_grad:
+        entry = self.entries.get(key_of(tensor)) or self.bind(tensor, None, None)
+        meta, storage, known = entry.meta, entry.storage, entry.use
+        write = storage.last_write
+        if meta is None or meta.requires_grad != tensor.requires_grad:
             meta = entry.meta = self.meta(tensor)
-        storage, version = entry.storage, 0 if meta.inference else tensor._version
-        copy = ()
-        is_discrete = not (meta.dtype.is_floating_point or meta.dtype.is_complex)
-        if (
-            is_discrete
-            or self.copies_floats
+        elif known and known.last_write is write and known.version == tensor._version:
+            if not self.copies_floats:
+                return known
+        elif write is not None and write.kind != "step":  # Perhaps through another view.
+            meta = entry.meta = self.meta(tensor)
+        version, copy, dtype = 0 if meta.inference else tensor._version, (), meta.dtype
+        wants_values = (
+            self.copies_floats
+            or not (dtype.is_floating_point or dtype.is_complex)
             or (entry.number < self.early and tensor.numel() < SMALL)
-        ):
-            state = (id(storage.last_write), version)
+        )
+        if wants_values:
+            state = (write and write.serial, version)
             if entry.copied_at != state or not entry.copy:
                 entry.copy, entry.copied_at = self.copy_of(tensor), state
             copy = entry.copy
         holds = _odd_values(tensor) if self.notes_odd_values else ()
-        return new_tuple(
+        use = new_tuple(
             Use,
-            (entry.number, storage.number, entry.counter, meta, version, entry.maker, storage.last_write, copy, holds),
+            (entry.number, storage.number, entry.counter, meta, version, entry.maker, write, copy, holds),
         )  # fmt: skip
+        entry.use = None if wants_values or meta.inference else use
+        return use
 
-    def copy_of(self, tensor: Any) -> list[Any]:
+    def copy_of(self, tensor: Any, largest: int = 0) -> list[Any]:
         is_ordinary = type(tensor) in TENSORS and not tensor.is_meta
-        if not is_ordinary or tensor.layout is not STRIDED or not torch._C._has_storage(tensor):
+        if not is_ordinary or tensor.layout is not STRIDED or not has_storage(tensor):
             return []
-        if tensor.numel() > self.largest_copy:
+        if tensor.numel() > max(self.largest_copy, largest):
             return []
         held = []
         with contextlib.suppress(
@@ -166,24 +181,25 @@ class Ledger:
 
     def encode(self, value: Any, uses: list[Use], taken: list[Any]) -> Any:
         """An argument, with each tensor swapped for its place in `uses`."""
-        if type(value) in PLAIN:
-            return value
-        if isinstance(value, torch.Tensor):
-            uses.append(self.use(value))
-            taken.append(value)
-            return new_tuple(Given, (len(uses) - 1,))
-        if isinstance(value, (Callback, Code)):
-            return value
-        if isinstance(value, (list, tuple)):
+        kind = type(value)
+        if kind is tuple or kind is list:
             items = []
             for it in value:
-                if type(it) in TENSORS:  # Nearly every argument is one of these two cases.
-                    items.append(new_tuple(Given, (len(uses),)))
+                if type(it) in TENSORS and len(uses) < len(GIVEN):  # Most arguments are these two.
+                    items.append(GIVEN[len(uses)])
                     uses.append(self.use(it))
                     taken.append(it)
                 else:
                     items.append(it if type(it) in PLAIN else self.encode(it, uses, taken))
-            return items if isinstance(value, list) else tuple(items)
+            return items if kind is list else tuple(items)
+        if kind in PLAIN or kind is Callback or kind is Code:
+            return value
+        if kind in TENSORS or isinstance(value, torch.Tensor):
+            uses.append(self.use(value))
+            taken.append(value)
+            return new_tuple(Given, (len(uses) - 1,))
+        if isinstance(value, (list, tuple)):
+            return self.encode((list if isinstance(value, list) else tuple)(value), uses, taken)
         if isinstance(value, dict):
             return {key: self.encode(item, uses, taken) for key, item in value.items()}
         if isinstance(value, slice):
@@ -202,7 +218,8 @@ class Ledger:
 
 
 def address_of(tensor: Any) -> int:
-    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else id(tensor)
+    address: int = storage_id(tensor) if has_storage(tensor) else key_of(tensor)
+    return address
 
 
 def _odd_values(tensor: Any) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ import torch
 from .. import frames
 from ..wire.trace import Stack
 from . import sites
+from .events import key_of
 
 LARGEST_NAMESPACE = 500  # attributes or items of an object that are looked through
 
@@ -34,10 +35,15 @@ class Modules:
         self.records, self.drop = records, lambda record: records.pop(record.key, None)
 
     def record_of(self, module: Any) -> Record:
-        record = self.records.get(id(module))
+        record = self.records.get(key_of(module))
         if record is None:
-            record = self.records[id(module)] = Record(module, self.drop)
-            record.key, record.kind, record.built, record.hooks = id(module), type(module), (), {}
+            record = self.records[key_of(module)] = Record(module, self.drop)
+            record.key, record.kind, record.built, record.hooks = (
+                key_of(module),
+                type(module),
+                (),
+                {},
+            )
         return record
 
     def note_how_they_are_built(self, is_compiling: Any) -> None:
@@ -68,7 +74,7 @@ class Modules:
 
 
 def names_in(running: Iterable[FrameType], modules: Modules) -> dict[int, str]:
-    """By `id`: names of modules, tensors and optimizers. Outer frames name a thing first."""
+    """By `key_of`: names of modules, tensors and optimizers. Outer frames name a thing first."""
     variables = [
         pair
         for frame in running
@@ -79,17 +85,17 @@ def names_in(running: Iterable[FrameType], modules: Modules) -> dict[int, str]:
     # A model that no variable holds is known by its class.
     live = (record() for record in list(modules.records.values()))
     roots += [(type(it).__name__, it) for it in live if it is not None]
-    inner = {id(child) for _, root in roots for child in _children(root)}
+    inner = {key_of(child) for _, root in roots for child in _children(root)}
     names: dict[int, str] = {}
-    for name, root in sorted(roots, key=lambda it: it[0] == "self" or id(it[1]) in inner):
-        if id(root) not in names:
+    for name, root in sorted(roots, key=lambda it: it[0] == "self" or key_of(it[1]) in inner):
+        if key_of(root) not in names:
             with contextlib.suppress(Exception):  # It may be half built.
                 prefix = type(root).__name__ if name == "self" else name
                 for walk in (root.named_modules, root.named_parameters, root.named_buffers):
                     for path, thing in walk(prefix=prefix):
-                        names.setdefault(id(thing), path)
+                        names.setdefault(key_of(thing), path)
     for name, thing in variables:
-        names.setdefault(id(thing), name)
+        names.setdefault(key_of(thing), name)
     return names
 
 

@@ -95,10 +95,16 @@ class NodeTracker:
         self.switch(enabled or wanted, enabled and checks_nan)
 
     def creation(self) -> Creation | list[str]:
-        if threads.current().pauses and sys.modules["torch"]._C._len_torch_dispatch_stack():
+        context = threads.current()
+        if context.pauses and sys.modules["torch"]._C._len_torch_dispatch_stack():
             return [""]  # A compiler is tracing, and edits these as lists of lines.
-        caller, call = sys._getframe().f_back, threads.current().running
-        made = Creation(self, call.site if call else sites.at(caller).site, call, is_engine(caller))
+        call = context.running
+        if call is not None and len(threads.waiting) == 1:  # No backward pass is running.
+            made = Creation(self, call.site, call, False)
+        else:
+            caller = sys._getframe().f_back
+            site = call.site if call else sites.at(caller).site
+            made = Creation(self, site, call, is_engine(caller))
         if self.on_creation is not None:
             self.on_creation(made)
         return made

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import gc
 import mmap
 import os
 import struct
@@ -14,19 +15,21 @@ import traceback
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
+from torch import Tensor
 
 from .. import errors, threads
 from ..wire.job import Job
 from ..wire.trace import RANDOM_CALLS
 from . import sites
 from .callback import Callback
-from .events import Event, tensors_in
+from .events import WITH_AUTOGRAD, Event, key_of, tensors_in
 from .ledger import Ledger, address_of
 from .modules import Modules
 from .nodes import NodeTracker, is_engine
-from .skipping import TIMED_EVERY, Skipping
+from .skipping import TIMED_EVERY, Absence, Skipping
 
 RECENT_CALLS = 20_000  # kept whether or not anything leads to them
+RARER_COLLECTIONS = 30
 RECENT_PASSES = 1000  # of backward, likewise
 
 # These only read, and return no tensor. They are recorded only when they raise.
@@ -38,10 +41,13 @@ QUERIES = frozenset({
     "__format__", "_set_grad_enabled", "retains_grad", "_backward_hooks", "output_nr",
 })  # fmt: skip
 HOOKS = ("register_hook", "register_post_accumulate_grad_hook")
+PASSES = ("backward", "grad")
 REGIONS = ("wrapped", "region")
 MUTATORS = ("__setitem__", "retain_grad", *HOOKS)
 # Written in Python around dozens of calls, which say more than its 25 arguments.
 COMPOSITES = ("multi_head_attention_forward",)
+SPECIAL = QUERIES.union(HOOKS, COMPOSITES, PASSES, ("__get__", "__set__", "__deepcopy__"))
+PROGRESS = struct.Struct("qq")
 DisableTorchFunction = torch._C.DisableTorchFunction
 
 
@@ -51,6 +57,11 @@ def _never() -> bool:
 
 # Dynamo replaces this call with True in the code that it traces. It came with torch 2.3.
 is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", _never)
+
+
+@functools.lru_cache(maxsize=None)
+def _changes_first_operand(name: str) -> bool:
+    return (name.endswith("_") and not name.endswith("__")) or name in MUTATORS
 
 
 class Stopped(BaseException):
@@ -80,12 +91,20 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.intercept: Callable[[Event, Any], Any] | None = None
         self.job, self.nodes, self.stop, self.stop_at = job, nodes, stop, job.stop_at
         self.ledger, self.modules = Ledger(job.contents), Modules()
-        self.skipping = Skipping(job)
+        self.skipping, self.absence = Skipping(job), Absence(self)
         self.progress = _shared_counter(folder) if job.dump_stack else None
+        if not job.is_bystander:  # The record's growth would set off many full collections.
+            young, middle, old = gc.get_threshold()
+            gc.set_threshold(young, middle, old * RARER_COLLECTIONS)
         nodes.around_backward, nodes.on_choice = self.around_backward, self.copy_floats
 
     def copy_floats(self, wanted: bool = True) -> None:
         self.ledger.copies_floats |= wanted
+
+    def between_steps(self) -> None:
+        """Called where no mode is at work."""
+        if self.skipping.is_on and not self.skipping.is_for_good:
+            self.absence.take_off()
 
     def record_for(self, passes: int) -> None:
         """From now until this many more backward passes have ended."""
@@ -93,6 +112,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         skipping.wanted_until = max(skipping.wanted_until or 0, skipping.passes + passes)
         skipping.is_on = skipping.is_for_good
         self.nodes.follow(True)
+        self.absence.put_back()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -102,12 +122,14 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
         context = threads.current()
         # The engine replays views through the mode, holding a lock that reading them would need.
-        if context.pauses or is_engine(sys._getframe().f_back):
+        if context.pauses or (self.depth and is_engine(sys._getframe().f_back)):
             return function(*args, **kwargs)
         outer = context.running
         if outer is not None and outer.kind in REGIONS and outer.within is context.invocation:
             return function(*args, **kwargs)  # The transform's own work, not its callback's.
         name, kind = getattr(function, "__name__", ""), "call"
+        if name not in SPECIAL and sys.gettrace() is None:
+            return self.record(function, name, kind, args, kwargs)
         if name in ("__get__", "__set__"):
             owner = function.__self__
             name, kind = getattr(getattr(owner, "fget", owner), "__name__", ""), name[2:5]
@@ -153,8 +175,11 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return (call or function)(*args, **kwargs)
         outer, context.running = context.running, event
         try:
-            if self.progress is not None or self.stop_at:
-                self.mark_progress(event, taken)
+            # A crash leaves no report, only this count; a second run stops there and reports.
+            if self.progress is not None and outer is None:
+                PROGRESS.pack_into(self.progress, 0, event.serial, event.step)
+            if event.serial == self.stop_at:
+                self.stop_before(event, taken)
             call = call or function
             result = (self.intercept(event, call) if self.intercept else call)(*args, **kwargs)
         except BaseException as error:
@@ -171,7 +196,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self.give_up()
         if kind == "backward":
             self.last_backward = event.serial
-        if event.outputs or event.writes or kind == "backward":
+            self.keep(event)
+        elif event.outputs or event.writes:
             self.keep(event)
         return result
 
@@ -195,61 +221,57 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             event.module = self.modules.record_of(frame.f_locals["self"])
         if context.running is not None or context.invocation is not None:
             event.parent, event.within = context.running, context.invocation
-        if event.mode.autocast or not event.mode.grad:
+        if event.mode is not WITH_AUTOGRAD:
             event.switched = context.switches.get("autocast" if event.mode.grad else "grad")
         if self.keeps_random_state and (kind != "call" or any(it in name for it in RANDOM_CALLS)):
             event.random_state = torch.get_rng_state() if kind not in ("get", "set") else None
-        uses = event.uses = []
+        uses = event.uses
         with DisableTorchFunction():
             event.args = self.ledger.encode(args, uses, taken)
             if kwargs:
                 event.kwargs = self.ledger.encode(kwargs, uses, taken)
-        for argument in args[:2]:
-            if type(argument) is Callback:
-                event.callback, argument.owner = argument, event.serial
-        if name == "grad" or kind in ("backward", "step"):
-            event.after = self.last_backward
+        if kind != "call" or name in HOOKS:
+            for argument in args[:2]:
+                if type(argument) is Callback:
+                    event.callback, argument.owner = argument, event.serial
+            if name == "grad" or kind in ("backward", "step"):
+                event.after = self.last_backward
         return event
 
-    def mark_progress(self, event: Event, taken: list[Any]) -> None:
-        """A crash leaves no report, only this count; a second run stops there and reports."""
-        if self.progress is not None and event.parent is None:
-            struct.pack_into("qq", self.progress, 0, event.serial, event.step)
-        if event.serial == self.stop_at:
-            self.stop_at = None
-            self.keep(event)
-            stopped = Stopped()
-            setattr(stopped, errors.CALL, FailedCall(event, taken))
-            self.stop(stopped)
+    def stop_before(self, event: Event, taken: list[Any]) -> None:
+        self.stop_at = None
+        self.keep(event)
+        stopped = Stopped()
+        setattr(stopped, errors.CALL, FailedCall(event, taken))
+        self.stop(stopped)
 
     def keep(self, event: Event) -> None:
         event.ended = self.ended = self.ended + 1
-        self.recent.append(event)
-        if event.kind in ("backward", "grad"):
+        recent = self.recent
+        recent.append(event)
+        if event.kind in PASSES:
             self.passes.append(event)
-        if len(self.recent) > RECENT_CALLS:
-            oldest = self.recent.popleft()
+            while len(self.passes) > 2 and self.passes[0].ended < self.ended - RECENT_CALLS:
+                self.passes.popleft().forget_sources()
+        if len(recent) > RECENT_CALLS:
+            oldest = recent.popleft()
             # Autograd holds a graph's history too, so keeping that adds only in proportion.
-            if oldest.kind not in ("backward", "grad") and not oldest.carries_graph:
+            if not oldest.carries_graph and oldest.kind not in PASSES:
                 oldest.forget_sources()
-        while len(self.passes) > 2 and self.passes[0].ended < self.ended - RECENT_CALLS:
-            self.passes.popleft().forget_sources()
 
     def note_effects(self, event: Event, taken: list[Any], result: Any) -> None:
         name, ledger = event.name, self.ledger
-        in_place = name[-1:] == "_" and name[-2:] != "__"
-        changes_first = in_place or name in MUTATORS or event.kind == "set"
+        changes_first = event.kind == "set" or _changes_first_operand(name)
         for tensor, use in zip(taken, event.uses):
             if changes_first or (not use.meta.inference and tensor._version != use.version):
-                entry = ledger.entry_of(tensor)
-                event.writes += (ledger.result(tensor, entry),)
-                entry.storage.last_write, entry.address = event, address_of(tensor)
-            changes_first = False
-        for path, tensor in (((), result),) if type(result) is torch.Tensor else tensors_in(result):
-            shared, address = ledger.entries.get(id(tensor)), address_of(tensor)
+                self.note_write(event, tensor)
+                changes_first = False
+        entries = ledger.entries
+        for path, tensor in (((), result),) if type(result) is Tensor else tensors_in(result):
+            shared, address = entries.get(key_of(tensor)), address_of(tensor)
             if shared is None:
                 for given in taken:
-                    known = ledger.entries.get(id(given))
+                    known = entries.get(key_of(given))
                     if known is not None and known.address == address:
                         shared = known
                         break
@@ -258,7 +280,20 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             entry = ledger.bind(tensor, event, shared, address)
             if name == "data":
                 entry.counter = entry.number
-            event.outputs += ((path, ledger.result(tensor, entry)),)
+            use = ledger.result(tensor, entry)
+            event.outputs += ((path, use),)
+            if not use.meta.leaf:
+                event.carries_graph = event.mode.grad
+
+    def note_write(self, event: Event, tensor: Any) -> None:
+        entry, is_step = self.ledger.entry_of(tensor), event.kind == "step"
+        use = self.ledger.result(tensor, entry, keeps_form=is_step)
+        event.writes = event.writes or []
+        event.writes.append(use)
+        entry.storage.last_write = event
+        if not is_step:
+            entry.address = address_of(tensor)
+            event.carries_graph |= event.mode.grad and not use.meta.leaf
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -291,6 +326,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if not self.depth and not threads.current().pauses:
             self.skipping.after_backward(self.count)
             self.nodes.follow(not self.skipping.is_on)
+            if not self.skipping.is_on:
+                self.absence.put_back()
 
 
 def _shared_counter(folder: str) -> mmap.mmap:

@@ -14,7 +14,7 @@ import torch.utils.checkpoint
 from .. import PACKAGE, threads
 from . import layers, sites
 from .callback import Callback
-from .events import Code
+from .events import Code, key_of
 from .recorder import Recorder, is_compiling
 
 TRANSFORMS = ("vmap", "grad", "grad_and_value", "jacrev", "jacfwd", "hessian")
@@ -182,7 +182,7 @@ class Regions:
     def swap(self, original: Any, *tensors: Any) -> Any:
         """torch refuses to swap a tensor that anything refers to weakly."""
         for tensor in tensors:
-            self.recorder.ledger.entries.pop(id(tensor), None)
+            self.recorder.ledger.entries.pop(key_of(tensor), None)
         with self.recorder.paused():
             return original(*tensors)
 

@@ -11,9 +11,11 @@ import torch
 
 from .. import frames, threads
 from ..wire.trace import Site
+from .events import key_of
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
 CALLS_A_MODULE = getattr(torch.nn.Module, "_call_impl", torch.nn.Module.__call__).__code__
+MODULE_CALLS = vars(torch.nn.modules.module)
 MOST_SITES = 100_000  # Recursion can make stacks without end.
 
 
@@ -28,21 +30,23 @@ _known: dict[tuple[int, ...], Known] = {}
 
 def at(frame: FrameType | None) -> Known:
     """On a device thread, the stack goes on with the callers of `backward()`."""
-    is_own = threading.get_ident() in threads.own
-    starts = (frame,) if is_own else (frame, threads.current().backward_caller)
-    parts = []
+    starts = [frame]
+    if threading.get_ident() not in threads.own:
+        starts.append(threads.current().backward_caller)
+    parts: list[int] = []
     for each in starts:
         while each is not None:
-            parts.append(id(each.f_code))
-            parts.append(each.f_lasti)
+            if each.f_globals is MODULE_CALLS:  # Most frames, and reading the code is audited.
+                parts.append(each.f_lasti)
+            else:
+                parts += (key_of(each.f_code), each.f_lasti)
             each = each.f_back
-    key = tuple(parts)
-    found = _known.get(key)
-    if found is None:
+    try:
+        return _known[tuple(parts)]
+    except KeyError:
         if len(_known) > MOST_SITES:
             _known.clear()
-        found = _known[key] = _describe([_outwards(it) for it in starts])
-    return found
+        return _known.setdefault(tuple(parts), _describe([_outwards(it) for it in starts]))
 
 
 def _outwards(frame: FrameType | None) -> list[FrameType]:

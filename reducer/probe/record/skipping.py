@@ -5,7 +5,11 @@ The first run then only counts backward passes, and a second one records just be
 
 from __future__ import annotations
 
+import threading
 import time
+from typing import Any
+
+import torch
 
 from ..wire.job import Job
 
@@ -46,3 +50,28 @@ class Skipping:
                 self.is_on = self.seconds_spent > (time.monotonic() - then) / 2
                 self.last_look, self.seconds_spent = (calls, time.monotonic()), 0.0
         self.has_skipped = self.has_skipped or self.is_on
+
+
+class Absence:
+    """Even an idle mode costs microseconds a call, so it leaves torch's stack while it skips."""
+
+    def __init__(self, mode: Any) -> None:
+        self.mode = mode
+        self.thread: int | None = None  # whose stack it has left
+
+    def take_off(self) -> None:
+        if self.thread is None and _modes() == [self.mode]:
+            torch.overrides._pop_mode()
+            self.thread = threading.get_ident()
+
+    def put_back(self) -> None:
+        """Under the modes that the program has entered since, which it will leave itself."""
+        if self.thread == threading.get_ident():
+            self.thread = None
+            above = [torch.overrides._pop_mode() for _ in _modes()]
+            for mode in (self.mode, *reversed(above)):
+                torch.overrides._push_mode(mode)
+
+
+def _modes() -> list[Any]:
+    return list(torch.overrides._get_current_function_mode_stack())

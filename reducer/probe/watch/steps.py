@@ -93,6 +93,22 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [it for group in optimizer.param_groups for it in group["params"]]
 
 
+def _before_step(torch: Any, optimizer: Any, args: Any, kwargs: Any) -> Any:
+    """With a closure, as under Lightning, the gradients are there only once that has run."""
+    closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+    if not callable(closure):
+        return tell(torch, before_step, optimizer)
+
+    def telling() -> Any:
+        loss = closure()
+        tell(torch, before_step, optimizer)
+        return loss
+
+    if "closure" in kwargs:
+        return args, {**kwargs, "closure": telling}
+    return (args[0], telling, *args[2:]), kwargs
+
+
 def _install(torch: Any) -> None:
     hooks = importlib.import_module("torch.optim.optimizer")
     if not hasattr(hooks, "register_optimizer_step_pre_hook"):  # From torch 2.0.
@@ -107,7 +123,7 @@ def _install(torch: Any) -> None:
 
     hooks.Optimizer.__init__ = noting
     torch.autograd.Variable._execution_engine = _Engine(torch)
-    hooks.register_optimizer_step_pre_hook(lambda it, *_: tell(torch, before_step, it))
+    hooks.register_optimizer_step_pre_hook(functools.partial(_before_step, torch))
     hooks.register_optimizer_step_post_hook(lambda it, *_: tell(torch, after_step, it))
 
 

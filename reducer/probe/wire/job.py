@@ -17,6 +17,7 @@ class Job:
     seed: int | None = None  # for the random state that the program does not set itself
     watch: tuple[str, ...] = ()  # modules of `probe.watch`
     contents: bool = False  # write tensors' values into the trace
+    values_to: str = ""  # a folder for those that are too many to print
     dump_stack: bool = False  # on a crash or a timeout
     stir_heap: int = 0  # a seed for a different heap layout
     may_skip: bool = False  # only count backward passes once recording would double the time

@@ -16,6 +16,7 @@ class Frame(NamedTuple):
     is_users: bool
 
 
+VALUES_FILE = r"values-[0-9a-f]{8}\.pt"
 RANDOM_CALLS = ("dropout", "rand", "rrelu", "gumbel", "bernoulli", "normal", "scaled_dot")
 Stack = Tuple[Frame, ...]  # innermost first, without torch, Python or the probe
 
@@ -37,6 +38,7 @@ class Tensor:
     inference: bool = False
     layout: str = "torch.strided"
     contents: str | None = None  # as a literal
+    stored: str = ""  # the name of a file with its values, where they are too many to print
     lowest: str | None = None
     highest: str | None = None
     least: str | None = None  # the value nearest to zero
@@ -194,14 +196,16 @@ class Trace:
 
     def ancestry(self, uses: Iterable[Use], follow: Callable[[Use], object] = bool) -> list[Call]:
         """All that these tensors were computed from, nearest first."""
-        found = dict.fromkeys(self.sources(filter(follow, uses)))
-        queue = deque(found)
+        return list(self.walk_back(uses, follow))
+
+    def walk_back(self, uses: Iterable[Use], follow: Callable[[Use], object]) -> Iterator[Call]:
+        found, queue = set(), deque([uses])
         while queue:
-            for source in self.sources(filter(follow, queue.popleft().uses)):
+            for source in self.sources(filter(follow, queue.popleft())):
                 if source not in found:
-                    found[source] = None
-                    queue.append(source)
-        return list(found)
+                    found.add(source)
+                    queue.append(source.uses)
+                    yield source
 
     def since(self, call: Call) -> tuple[Call, ...]:
         return self.calls[self.position[call] + 1 :]
