@@ -15,7 +15,9 @@ from reducer.program.normalise import normalise
 from reducer.program.text import Edit, Origin, Text
 from reducer.symptoms import failure_of
 
-PASSES = list({it.name: it for it in (*order.OPENING, *order.LAST, *order.ROUND, *order.POLISH)}.values())
+PASSES = list(
+    {it.name: it for it in (*order.OPENING, *order.LAST, *order.ROUND, *order.POLISH)}.values()
+)
 names = st.sampled_from("abc")
 expressions = st.recursive(
     st.one_of(names, st.integers(1, 40).map(str)),

@@ -115,7 +115,7 @@ def out_of_place(statement: Node) -> Proposals:
         value, operator = statement["value"], statement["operator"].code.strip()[:-1]
         binds = strength(value) >= ATOM - 1 or (operator in "+-" and _is_product(value))
         operand = value.text if binds else "(" + value.bare + ")"
-        yield [statement.becomes(target.text + " = " + target.text + f" {operator} " + operand)]
+        yield [_assigned(statement, target.text, f" {operator} " + operand)]
     yield from not_in_place(statement)
     for call in statement.walk("Call"):
         method, receiver = method_name(call), call["func"].get("value")
@@ -126,6 +126,11 @@ def out_of_place(statement: Node) -> Proposals:
                 yield [*rebind, call["func"]["attr"].becomes(method[:-1])]
             elif receiver.kind in PLACES and receiver.code not in MODULES:
                 yield [before(statement, f"{receiver.code} = {receiver.code}.clone()")]
+
+
+def _assigned(update: Node, name: Text, rest: Text) -> Edit:
+    """A statement's own span holds the semicolon after it, which has to stay."""
+    return Edit(update.start, update["value"].end, name + " = " + name + rest)
 
 
 def _is_product(node: Node) -> bool:
@@ -151,7 +156,7 @@ def data_write_out_of_place(statement: Node) -> Proposals:
         name, operator = target["value"].text, statement["operator"].code.strip()[:-1]
         value = statement["value"]
         operand = value.text if strength(value) >= ATOM - 1 else "(" + value.bare + ")"
-        yield [statement.becomes(name + " = " + name + f" {operator} " + operand)]
+        yield [_assigned(statement, name, f" {operator} " + operand)]
 
 
 def detached_update(statement: Node) -> Proposals:

@@ -124,7 +124,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
     if culprit is None:
         return None
     found = of_culprit(seen, culprit, seen.finding.detail("form"))
-    text = f"along a random change of {seen.named(seen.subject(), 'a parameter')}, {seen.message}"
+    changed = seen.finding.detail("changed") or seen.named(seen.subject(), "a parameter")
+    text = f"along a random change of {changed}, {seen.message}"
     return replace(
         found, steps=(*found.steps, replace(seen.raised(text, "harmed"), weight="context"))
     )

@@ -38,7 +38,9 @@ def flatten(finding: Finding, diagnosis: Diagnosis, plan: Plan, sources: Sources
         round_ = Block(top, variables=top.variables, latest=top.latest, is_loop=True)
         for call in (it for it in calls if trace.position[it] >= start):
             writer.write(round_, call)
-        top.lines.append(Line(Text.new("for _ in range(2):\n", CHECK) + round_.text().indented(INDENT)))
+        top.lines.append(
+            Line(Text.new("for _ in range(2):\n", CHECK) + round_.text().indented(INDENT))
+        )
     if finding.inner is not None and top.lines:
         last = Block(lines=[top.lines.pop()]).text()
         top.lines.append(Line(_raising_from(finding, last, sources)))

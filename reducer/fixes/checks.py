@@ -9,6 +9,7 @@ from reducer.causes import diagnose
 from reducer.causes.base import Remedy
 from reducer.fixes.comparison import Baseline
 from reducer.fixes.trial import MOST_EDITS, FixSearch, patches
+from reducer.probe.wire.job import Job
 from reducer.probe.wire.report import Numbers
 from reducer.program.program import Program
 from reducer.result import Fix
@@ -18,13 +19,25 @@ PASSES_PAST_THE_ALARM = 12  # more than any watcher waits before it raises one
 
 
 class CheckFixSearch(FixSearch):
-    def improve(self, program: Program, finding: Finding, applied: list[Remedy]) -> Fix | None:
-        symptom, first = symptoms.check(finding.symptom), self.signature.finding
+    def watching(self) -> Job:
+        first = self.signature.finding
         passes = (first.alarm.step if first.alarm else 0) + PASSES_PAST_THE_ALARM
-        job = replace(
-            self.oracle.job(), timeout=2 * self.limit + 30, is_original=True, most_passes=passes
+        return replace(
+            self.oracle.job(self.is_cold),
+            timeout=2 * self.limit + 30,
+            is_original=True,
+            most_passes=passes,
+            watch=("numbers", *self.signature.symptom.watch),
+            record_first=3,
+            checks_to_stop=1,
         )
-        job = replace(job, watch=("numbers", *symptom.watch), record_first=3, checks_to_stop=1)
+
+    def shows_failure(self) -> bool:
+        outcome = self.oracle.outcome_of(self.oracle.original, self.watching(), "fix")
+        return self.signature.symptom.find(outcome) is not None
+
+    def improve(self, program: Program, finding: Finding, applied: list[Remedy]) -> Fix | None:
+        symptom, job = symptoms.check(finding.symptom), self.watching()
         for remedy, patched in patches(diagnose(finding, program), program):
             if not self.runs_left or self.numbers is None:
                 break

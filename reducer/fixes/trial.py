@@ -63,6 +63,7 @@ class FixSearch:
         self.is_quick = seconds <= QUICK_ORIGINAL
         self.limit = max(SHORTEST_RUN, 3 * seconds) if self.is_quick else 1.5 * seconds
         self.runs_left = MOST_RUNS if self.is_quick else 1
+        self.is_cold = False
         self.numbers = self.signature.finding.report.numbers
         self.references: dict[str, Numbers | None] = {"": None}
 
@@ -71,7 +72,7 @@ class FixSearch:
     ) -> tuple[Outcome, Numbers | None]:
         oracle, passes = self.oracle, self.numbers.passes if self.numbers else 0
         job = replace(
-            oracle.job(),
+            oracle.job(self.is_cold),
             timeout=2 * self.limit + 30,
             stop_after=self.limit,
             level="bare" if watch else oracle.observation.level,
@@ -95,7 +96,7 @@ class FixSearch:
         ):
             return None
         oracle.start_from(oracle.original)
-        oracle.runner.learn(oracle.observation.modules)
+        self.is_cold = not self.is_quick or not self.fails_in_a_fork()
         if self.original is not oracle.original:
             outcome, numbers = self.run(self.original) if self.is_quick else (None, None)
             if outcome is not None and oracle.has_message(outcome):
@@ -103,6 +104,17 @@ class FixSearch:
             else:
                 self.original = oracle.original
         return self.improve(self.original, self.signature.finding, [])
+
+    def fails_in_a_fork(self) -> bool:
+        """A library that is imported ahead can hide the failure, and any edit would then cure it."""
+        oracle = self.oracle
+        oracle.runner.learn(oracle.observation.modules)
+        if not any(map(oracle.runner.is_library, oracle.observation.modules)):
+            return True
+        return self.shows_failure()
+
+    def shows_failure(self) -> bool:
+        return self.oracle.has_message(self.run(self.oracle.original)[0])
 
     def baseline(self, remedy: Remedy) -> Baseline:
         assert self.numbers is not None

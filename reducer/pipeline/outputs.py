@@ -97,6 +97,7 @@ class Outputs:
         for name in re.findall(VALUES_FILE, resumed.code if resumed else ""):
             if (beside := self.program.with_name(name)).is_file():
                 shutil.copyfile(beside, store / name)
+                self._written_values.add(beside)
         return str(store)
 
     def write_program(self, code: str) -> None:

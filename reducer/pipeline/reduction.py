@@ -68,7 +68,9 @@ class Reduction:
         self.runners.append(runner)
         if request.settings.device is not None:
             check_device(runner, request.settings.device)
-        values_to = self.outputs.keep_values_of(runner.workspace.values, resumed and resumed.best)
+        values_to = self.outputs.keep_values_of(
+            runner.workspace.values, resumed.best if resumed else None
+        )
         self.state = self.input.first_state(
             runner, resumed, lambda: self._collect_versions(runner), values_to
         )

@@ -58,9 +58,7 @@ class Shrinking:
         # The program's own check reads its variables, so its text is what is reduced.
         is_own_check = oracle.signature.finding.own_check and not oracle.signature.is_checked
         may_flatten = self.choices.flatten and not is_own_check and not self._needs_data_workers()
-        is_flat = start.is_flat or (
-            may_flatten and self._flatten_first()
-        )
+        is_flat = start.is_flat or (may_flatten and self._flatten_first())
         if oracle.signature.finding.is_recorded:
             self._shrink_recorded(is_flat)
             return

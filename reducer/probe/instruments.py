@@ -20,8 +20,14 @@ CAN_RECORD = CAN_NAME_NODES and hasattr(torch.overrides, "TorchFunctionMode")
 if CAN_NAME_NODES:
     from .record.nodes import NodeTracker
 if CAN_RECORD:
-    from .record import export, regions
+    from .record import export, regions, spelling
     from .record.recorder import Recorder
+
+
+def prepare_for_forks() -> None:
+    if CAN_RECORD:
+        spelling.prepare()
+        regions.borrowed_names(len(sys.modules))
 
 
 def _before(owner: Any, name: str, action: Any) -> None:

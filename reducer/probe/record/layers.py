@@ -69,7 +69,8 @@ def install(regions: Any) -> None:
         return as_one(owner, name, "layer", dict(layer._parameters), call, args, kwargs)
 
     def step(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        kind, call = type(optimizer), functools.partial(original, optimizer)
+        kind: Any = type(optimizer)
+        call = functools.partial(original, optimizer)
         is_torchs = getattr(torch.optim, kind.__name__, None) is kind
         has_closure = any(map(callable, (*args, *kwargs.values())))  # It must be seen.
         recorder.between_steps()

@@ -200,12 +200,20 @@ class Regions:
 
     def rebind(self) -> None:
         """Preloaded libraries took their own references before the patches were made."""
-        for name, module in list(sys.modules.items()):
-            if not name.startswith(("torch.", "sympy.", PACKAGE)) and name != "torch":
-                names = getattr(module, "__dict__", {})
-                for key in ("checkpoint", *TRANSFORMS):
-                    if id(names.get(key)) in self.replaced:
-                        names[key] = self.replaced[id(names[key])]
+        for names, key in borrowed_names(len(sys.modules)):
+            if id(names.get(key)) in self.replaced:
+                names[key] = self.replaced[id(names[key])]
+
+
+@functools.lru_cache(maxsize=1)
+def borrowed_names(module_count: int) -> list[tuple[dict[str, Any], str]]:
+    """A server looks once for all its forks, and again when it has imported more."""
+    others = (
+        getattr(module, "__dict__", {})
+        for name, module in list(sys.modules.items())
+        if not name.startswith(("torch.", "sympy.", PACKAGE)) and name != "torch"
+    )
+    return [(names, key) for names in others for key in ("checkpoint", *TRANSFORMS) if key in names]
 
 
 def is_paused() -> bool:

@@ -27,6 +27,12 @@ def _public_names() -> dict[int, str]:
     return names
 
 
+def prepare() -> None:
+    """In a server, so that no fork has to build these tables."""
+    _public_names()
+    torch.overrides.get_testing_overrides()
+
+
 def spell(function: Any, name: str) -> str | None:
     """A dotted name, `.method` for a tensor method, or None where there is no spelling."""
     if function is None or isinstance(function, str):
@@ -56,11 +62,13 @@ def defaults_of(function: Any) -> dict[str, Any]:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         # A C++ function has no signature, but torch keeps a stand-in for it that does.
-        stand_in = torch.overrides.get_testing_overrides().get(function)
-        return defaults_of(stand_in) if stand_in and _trusted_stand_in(function) else {}
+        stand_ins = torch.overrides.get_testing_overrides() if _trusted_stand_in(function) else {}
+        return defaults_of(stand_ins[function]) if function in stand_ins else {}
     return {parameter.name: parameter.default for parameter in parameters}
 
 
 def _trusted_stand_in(function: Any) -> bool:
     """Stand-ins are written for torch's tests, and few have been checked against the real thing."""
-    return str(function.__name__).startswith(("conv", "gelu", "linear", "scaled_dot", "avg_pool"))
+    return str(getattr(function, "__name__", "")).startswith(
+        ("conv", "gelu", "linear", "scaled_dot", "avg_pool")
+    )

@@ -20,6 +20,11 @@ from ..wire.job import CANCEL, Request, ServerSettings
 from ..wire.report import Ending, Greeting
 from . import child, confine, supervise
 
+PROBE_MODULES = (
+    "instruments", "watch.values", "watch.numbers", "watch.nan", "watch.no_grad", "watch.leak",
+    "watch.without_cause",
+)  # fmt: skip
+
 
 class Channel:
     """JSON lines over a socket."""
@@ -52,6 +57,8 @@ def preload(names: Iterable[str]) -> None:
             # A module that cannot load here is simply imported by each candidate.
             with contextlib.suppress(BaseException):
                 importlib.import_module(name)
+    if PACKAGE + ".instruments" in sys.modules:
+        sys.modules[PACKAGE + ".instruments"].prepare_for_forks()
     # Otherwise a child's first collection touches, and so copies, every page of the parent.
     gc.freeze()
 
@@ -62,7 +69,7 @@ def load(config: ServerSettings) -> tuple[str, ...]:
     implied = set(sys.modules)
     preload(config.preload)
     if "torch" in sys.modules:
-        preload([PACKAGE + ".instruments"])
+        preload(f"{PACKAGE}.{it}" for it in PROBE_MODULES)
     return tuple(sorted(implied))
 
 

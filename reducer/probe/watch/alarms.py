@@ -66,6 +66,7 @@ def unchecked(check: str, what: str) -> None:
         said.append(what)
 
 
-def place_of(event: Any) -> str:
+def left_out(check: str, event: Any, why: str) -> None:
     frame = next(iter(event.site.stack), None)
-    return f"{frame.path}:{frame.line}" if frame else "an unknown line"
+    place = f"{frame.path}:{frame.line}" if frame else "an unknown line"
+    unchecked(check, f"gradients that pass through {place}: {why}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -13,9 +13,11 @@ NUDGE = 1e-7
 TOLERANCE = 0.05  # Faulty programs err by 0.3 or more, and clean ones by 0.005 at most.
 
 
-def slope(function: Callable[[float], float], at_zero: float, scale: float) -> float | None:
+def slope(
+    function: Callable[[float], float], at_zero: float, scale: float, nudge: float = NUDGE
+) -> float | None:
     """None at a kink, such as ReLU's, where the two sides disagree."""
-    ahead, behind = (function(NUDGE) - at_zero) / NUDGE, (at_zero - function(-NUDGE)) / NUDGE
+    ahead, behind = (function(nudge) - at_zero) / nudge, (at_zero - function(-nudge)) / nudge
     is_smooth = abs(ahead - behind) <= TOLERANCE * max(abs(ahead), abs(behind), scale)
     return (ahead + behind) / 2 if is_smooth else None
 
@@ -38,19 +40,34 @@ def along(gradient: Any, way: Any) -> float:
     )
 
 
-def judge_call(event: Event, chance: Any) -> str:
-    """right, wrong, or how it is wrong on purpose."""
+class Judgement(NamedTuple):
+    event: Event
+    verdict: str  # right, wrong, or how it is wrong on purpose
+    analytic: float = 0.0
+    numeric: float = 0.0
+
+
+def floats_in(result: Any) -> list[Any]:
+    return [it for _, it in tensors_in(result) if it.is_floating_point()]
+
+
+def judge_call(
+    event: Event, chance: Any, received: dict[int, Any] | None = None, nudge: float = NUDGE
+) -> Judgement:
+    """`received` are the gradients of its results, by their place; without them, random ones."""
     inputs = [replay.recorded(use) for use in event.uses]
     places = [at for at, use in enumerate(event.uses) if use.meta.requires_grad]
 
     def outputs(tensors: list[Any]) -> list[Any]:
-        result = replay.call(event, lambda place: tensors[place].clone())
-        return [it for _, it in tensors_in(result) if it.is_floating_point()]
+        return floats_in(replay.call(event, lambda place: tensors[place].clone()))
 
     with torch.enable_grad():
         leaves = [it.clone().requires_grad_(at in places) for at, it in enumerate(inputs)]
         results = outputs(leaves)
         weights = [direction(it, chance) * it.requires_grad for it in results]
+        if received is not None:
+            weights = [received.get(at, 0 * it).to(it) for at, it in enumerate(weights)]
+            weights = [it / (1e-30 + max(each.norm() for each in weights)) for it in weights]
         total = sum((it * weight).sum() for it, weight in zip(results, weights))
         gradients = torch.autograd.grad(total, [leaves[at] for at in places], allow_unused=True)
     for at, gradient in zip(places, gradients):
@@ -63,12 +80,12 @@ def judge_call(event: Event, chance: Any) -> str:
             nudged = [it + by * way if place == at else it for place, it in enumerate(inputs)]
             return float(sum((it * weight).sum() for it, weight in zip(outputs(nudged), weights)))
 
-        numeric = slope(moved, moved(0), scale)
-        if disagree(numeric, along(gradient, way), scale):
+        numeric, analytic = slope(moved, moved(0), scale, nudge), along(gradient, way)
+        if numeric is not None and disagree(numeric, analytic, scale):
+            verdict = "wrong"
             if numeric == 0:
-                return "a straight-through estimator"
-            is_identity = results[0].shape == inputs[at].shape and torch.equal(
-                results[0], inputs[at]
-            )
-            return "a gradient reversal or scaling" if is_identity else "wrong"
-    return "right"
+                verdict = "a straight-through estimator"
+            elif results[0].shape == inputs[at].shape and torch.equal(results[0], inputs[at]):
+                verdict = "a gradient reversal or scaling"
+            return Judgement(event, verdict, analytic, numeric)
+    return Judgement(event, "right")

@@ -61,6 +61,11 @@ def call(event: Event, tensor: Callable[[int], Any], widen: bool = True) -> Any:
     args, kwargs = decode(event.args, tensor, widen), decode(event.kwargs or {}, tensor, widen)
     if event.random_state is not None and widen:
         torch.set_rng_state(event.random_state)
+    if event.name == "embedding" and kwargs.get("padding_idx") is not None:
+        # That row is a constant: its gradient is zero on purpose.
+        row, weight = kwargs["padding_idx"], args[1].clone()
+        weight[row] = recorded(event.uses[1], widen)[row]
+        args = (args[0], weight)
     if event.kind == "function":
         return event.function.apply(*args, **kwargs)
     if event.kind == "layer":
@@ -143,6 +148,7 @@ class Replay:
 
     def loss(self) -> float:
         self.run(self.step.events, is_inside=False)
+        self.current = None
         if self.step.root.value not in self.values:
             raise CannotReplay("the loss does not come from recorded calls")
         return float(self.values[self.step.root.value].sum())
@@ -152,6 +158,8 @@ class Replay:
         is_written = any(it.value == use.value for it in event.writes)
         if use.value in self.aliases and (is_written or event.kind == "set"):
             return self.aliases[use.value]
+        if is_written and use.value not in self.values:  # A constant that joins the graph here.
+            self.values[use.value] = recorded(use)
         return self.values[use.value] if use.value in self.values else recorded(use)
 
     def run(self, events: list[Event], is_inside: bool) -> None:

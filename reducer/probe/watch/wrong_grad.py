@@ -7,12 +7,14 @@ import sys
 from typing import Any
 
 from .. import imports, threads
-from . import alarms, steps
+from . import alarms, lone_functions, steps
 
 CHECK = "wrong-grad"
 PASSES = (0, 1, 9, 49, 199)  # A replay costs dozens of forward passes.
+PASSES_IN_A_STEP = 3  # at most, for its forward pass to be on record
 MOST_PARAMETERS = 24  # that are nudged alone; more are nudged in groups
 LARGEST_COPY, COPY_BUDGET = 1 << 26, 2 << 30  # elements; bytes
+RESCALING = ("scale_grad_by_freq", "max_norm", "hard")  # of embeddings and `gumbel_softmax`
 _pending: list[Any] = []
 
 
@@ -54,24 +56,46 @@ def _before_backward(roots: Any) -> None:
     _pending[:] = [step, backward, float(roots[0]), gradients, hooks]
 
 
-def _after_backward(roots: Any, fills_grad: bool) -> None:
-    if steps.passes in PASSES and alarms.recorder():
-        alarms.recorder().record_for(1)
-    if not _pending:
-        return
+def _slopes(analytic: float, numeric: float) -> str:
+    return f"backward gives a slope of {analytic:.4g} where finite differences give {numeric:.4g}"
+
+
+def _compare_whole_step() -> tuple[Any, bool]:
+    """An alarm if there is one, and whether nothing had to be left out."""
     from .replay import CannotReplay
 
     step, backward, loss, gradients, hooks = _pending
     _pending.clear()
     for hook in hooks:
         hook.remove()
-    with alarms.recorder().paused(), sys.modules["torch"].random.fork_rng(devices=[]):
-        try:
-            found = Comparison(step, backward, loss, gradients).alarm()
-        except CannotReplay as obstacle:
-            alarms.unchecked(CHECK, str(obstacle))
-            return
+    comparison = Comparison(step, backward, loss, gradients)
+    try:
+        found = comparison.alarm()
+    except CannotReplay as obstacle:
+        alarms.unchecked(CHECK, str(obstacle))
+        return None, False
     alarms.checked(CHECK)
+    return found, comparison.is_whole
+
+
+def _after_backward(roots: Any, fills_grad: bool) -> None:
+    recorder, torch = alarms.recorder(), sys.modules["torch"]
+    if not recorder:
+        return
+    if steps.passes + PASSES_IN_A_STEP - 1 in PASSES:
+        recorder.record_for(PASSES_IN_A_STEP)
+    if steps.passes - 1 not in PASSES or alarms.has_rung(CHECK):
+        return
+    backward = threads.current().running
+    with recorder.paused(), torch.random.fork_rng(devices=[]):
+        found, is_whole = _compare_whole_step() if _pending else (None, False)
+        wrong = None
+        if found is None and not is_whole:
+            wrong = lone_functions.first_wrong(torch.Generator().manual_seed(0))
+    lone_functions.forget()
+    if wrong is not None:
+        marks, message = {"raised": backward, "culprit": wrong.event}, _slopes(*wrong[2:])
+        found = alarms.make(CHECK, message, marks, form="function", changed="its input")
     if found is not None:
         alarms.ring(found)
 
@@ -85,6 +109,7 @@ class Comparison:
         self.events = step.flat()
         self.held: set[Any] = set()
         self.verdicts: dict[Any, str] = {}
+        self.is_whole = True
 
     def verdict(self, event: Any) -> str:
         from .differences import judge_call
@@ -92,14 +117,15 @@ class Comparison:
         if event not in self.verdicts:
             self.verdicts[event] = "unknown"
             with contextlib.suppress(Exception):  # It may not run in float64, or alone.
-                self.verdicts[event] = judge_call(event, self.chance)
+                self.verdicts[event] = judge_call(event, self.chance).verdict
         return self.verdicts[event]
 
     def leave_out(self, event: Any, why: str) -> None:
         """What leads to this call cannot be compared."""
         from ..record.slicing import reachable
 
-        alarms.unchecked(CHECK, f"gradients that pass through {alarms.place_of(event)}: {why}")
+        self.is_whole = False
+        alarms.left_out(CHECK, event, why)
         for source in reachable([event, *([event.parent] if event.parent else [])]):
             for use in source.uses if source.kind != "step" else ():
                 self.gradients.pop(use.value, None)
@@ -114,6 +140,8 @@ class Comparison:
                 self.leave_out(
                     event, f"`{event.name}` looks like {self.verdict(event)}, wrong on purpose"
                 )
+            elif any((event.kwargs or {}).get(it) for it in RESCALING):
+                self.leave_out(event, f"`{event.name}` is told to depart from its derivative")
             elif event.name == "register_hook":
                 self.leave_out(event, "a hook may change them on purpose")
             elif event.kind == "grad" and any(use.meta.requires_grad for _, use in event.outputs):
@@ -214,19 +242,9 @@ class Comparison:
     def alarm(self) -> Any:
         found = self.mismatch()
         if found is None:
-            # Alone, with any weights, a Function may look wrong that is right for those it gets.
-            for event in (
-                it for it, verdict in self.verdicts.items() if verdict == "wrong" and self.held
-            ):
-                alarms.unchecked(
-                    CHECK,
-                    f"`{event.name}` at {alarms.place_of(event)} looks wrong alone; try gradcheck on it",
-                )
             return None
         (number, analytic, numeric), (form, event) = found, self.culprit()
-        message = (
-            f"backward gives a slope of {analytic:.4g} where finite differences give {numeric:.4g}"
-        )
+        message = _slopes(analytic, numeric)
         if event is None:
             alarms.unchecked(CHECK, f"{message}, but no call could be shown to be at fault")
             return None
@@ -235,11 +253,16 @@ class Comparison:
         )
 
 
+def _intercept(event: Any, call: Any) -> Any:
+    return lone_functions.watching(event, call) if steps.passes in PASSES else call
+
+
 def _install(torch: Any) -> None:
     if alarms.recorder():
         ledger = alarms.recorder().ledger
         ledger.copies_floats, ledger.largest_copy, ledger.budget = True, LARGEST_COPY, COPY_BUDGET
         alarms.recorder().keeps_random_state = True
+        alarms.recorder().intercept = _intercept
 
 
 def start() -> None:

@@ -1,0 +1,64 @@
+"""Test custom Functions one by one, in a step that cannot be replayed as a whole.
+
+Each is tested with the gradient that it really got: a backward that ignores that gradient, as one
+at the end of a loss may, is right for the program and would look wrong under any other.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from typing import Any
+
+from . import alarms
+
+MOST_FUNCTIONS = 12  # places in one step
+CONFIRMING_NUDGE = 1e-4  # A Function that computes in float32 gives noise at the usual one.
+_watched: dict[Any, tuple[Any, dict[int, Any]]] = {}  # by place: its call, and its gradients
+
+
+def _note(received: dict[int, Any], index: int, gradient: Any) -> None:
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        if gradient is not None and index not in received:
+            received[index] = gradient.detach().clone()
+
+
+def watching(event: Any, call: Any) -> Any:
+    """Stands for `call`, and keeps the gradients that come back to its results."""
+    place = (event.function, event.site.stack[:1]) if event.kind == "function" else None
+    if place is None or place in _watched or len(_watched) >= MOST_FUNCTIONS:
+        return call
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        from .differences import floats_in
+
+        result = call(*args, **kwargs)
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            for index, tensor in enumerate(floats_in(result)):
+                if tensor.grad_fn is not None:
+                    received = _watched.setdefault(place, (event, {}))[1]
+                    tensor.register_hook(functools.partial(_note, received, index))
+        return result
+
+    return watched
+
+
+def first_wrong(chance: Any) -> Any:
+    """The judgement on a Function whose gradient is wrong, and not on purpose."""
+    from .differences import judge_call
+
+    for event, received in list(_watched.values()):
+        with contextlib.suppress(Exception):  # It may not run in float64, or alone.
+            judged = judge_call(event, chance, received)
+            if judged.verdict.startswith("a "):
+                why = f"`{event.name}` looks like {judged.verdict}, wrong on purpose"
+                alarms.left_out("wrong-grad", event, why)
+            elif judged.verdict == "wrong":
+                if judge_call(event, chance, received, CONFIRMING_NUDGE).verdict == "wrong":
+                    return judged
+    return None
+
+
+def forget() -> None:
+    _watched.clear()
