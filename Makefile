@@ -9,6 +9,7 @@ demo: .venv/installed
 		--error "modified by an inplace operation" -o ../../../deq.reduced.py
 
 test: lint .venv/simulated-cuda/built
+	$(BIN)/python -m compileall -q reducer
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-dev

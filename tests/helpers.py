@@ -107,7 +107,8 @@ class Done:
 def run_reduce(folder, *words, fix=False, env=None, status=0):
     data = folder.parent / f"{folder.name}-result.json"
     data.unlink(missing_ok=True)
-    command = [REDUCE, "--json", data, *["--no-fix"] * (not fix), *words]
+    # Tests run side by side already, and each further job costs a fresh import of torch.
+    command = [REDUCE, "-j1", "--json", data, *["--no-fix"] * (not fix), *words]
     done = subprocess.run(
         command, cwd=folder, capture_output=True, text=True, env={**os.environ, **(env or {})}
     )

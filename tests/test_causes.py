@@ -93,3 +93,8 @@ def test_nothing_that_hides_a_bug_is_offered(bench):
         (CAUSES / "actor_and_critic/failing.py").read_text(),
     ):
         assert bench.fix(code) is None
+
+
+def test_a_fix_leaves_the_rest_of_its_line_alone(bench):
+    code = "y = torch.ones(2, requires_grad=True).exp()\ny += 1; z = y * 2\nz.sum().backward()\n"
+    assert added(bench.fix(HEAD + code)) == ["y = y + 1; z = y * 2"]

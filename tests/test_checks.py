@@ -137,3 +137,51 @@ def test_an_embedding_with_padding_can_be_recorded(bench):
         bench.run(HEAD + "nn.Embedding(3, 2, padding_idx=0)\n", level="calls").main.probe_error
         == ""
     )
+
+
+def test_the_padding_row_of_an_embedding_is_no_wrong_gradient(bench):
+    code = training(
+        "loss = (y + table(torch.tensor([0, 1, 0, 2, 0]))).square().mean()",
+        "table = nn.Embedding(3, 2, padding_idx=0)\n",
+    ).replace("net.parameters()", "[*table.parameters(), *net.parameters()]")
+    with pytest.raises(NoFailure, match="no gradient that disagrees"):
+        bench.oracle(code, check="wrong-grad")
+
+
+def test_a_write_into_a_constant_is_replayed(bench):
+    line = "loss = torch.zeros(3, 2).index_add_(0, torch.tensor([0, 1, 0, 2, 2]), y).square().sum()"
+    with pytest.raises(NoFailure, match="no gradient that disagrees"):
+        bench.oracle(training(line), check="wrong-grad")
+
+
+def test_a_function_is_tested_alone_in_a_step_that_cannot_be_replayed(bench):
+    before = """
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x * x
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * ctx.saved_tensors[0]
+        class Single(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x @ torch.eye(2, dtype=torch.float32))
+            backward = staticmethod(lambda ctx, grad: grad)
+    """
+    code = training("loss = Single.apply(Square.apply(y)).sum()", before)
+    assert "Square" in str(bench.explanation(code, check="wrong-grad").steps)
+
+
+def test_an_optimizer_with_a_closure_is_watched_after_it(bench):
+    code = HEAD + source("""
+        a, b = nn.Linear(2, 2), nn.Linear(2, 1)
+        optimizer = torch.optim.SGD([*a.parameters(), *b.parameters()], 0.01)
+        def closure():
+            optimizer.zero_grad()
+            b(a(torch.randn(3, 2)){}).sum().backward()
+        for _ in range(14):
+            optimizer.step(closure)
+    """)
+    assert "a.weight" in str(bench.explanation(code.format(".data"), check="no-grad"))
+    with pytest.raises(NoFailure, match="nothing was found"):
+        bench.oracle(code.format(""), check="no-grad")

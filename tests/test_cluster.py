@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 
+import dask
 import distributed
 import pytest
 from helpers import PLAIN, wait_for, write
@@ -16,6 +17,7 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_pe
 @pytest.fixture
 def client():
     with (
+        dask.config.set({"distributed.comm.timeouts.connect": "8s"}),  # waited for at the end
         distributed.LocalCluster(n_workers=2, **LOOPBACK) as cluster,
         distributed.Client(cluster) as client,
     ):

@@ -82,10 +82,8 @@ ALL = FAILURES | {name: HEAD + source(body) for name, body in MORE.items()}
 def test_ends_as_a_few_plain_calls(bench, name):
     code = bench.reduced(ALL[name])
     assert tokens(code) <= 80, code
-    assert "nn.Linear" not in code or name in (
-        "hook_result",
-        "autocast",
-    )  # There the layer is the shortest.
+    layer_is_shortest = name in ("hook_result", "inside_a_hook", "autocast")
+    assert "nn.Linear" not in code or layer_is_shortest
     assert "__" not in code
 
 

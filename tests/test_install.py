@@ -2,12 +2,10 @@ import shutil
 import subprocess
 import sys
 
-import pytest
 from helpers import PLAIN, ROOT
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_installed_elsewhere_it_reduces_a_program(tmp_path, route):
+def test_installed_elsewhere_it_reduces_a_program(tmp_path):
     def run(*command, cwd=tmp_path):
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -19,26 +17,12 @@ def test_installed_elsewhere_it_reduces_a_program(tmp_path, route):
     )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, copy)
-    if route == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-q", copy)
-        package = next(tmp_path.glob("*.whl"))
-    else:
-        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for words in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
-            run("git", *words, cwd=copy)
-        package = f"git+{copy.as_uri()}"
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
+        run("git", *words, cwd=copy)
     run(sys.executable, "-m", "venv", "--without-pip", "env")
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        "env/bin/python",
-        "install",
-        "-q",
-        "--no-compile",
-        package,
-    )
+    pip = [sys.executable, "-m", "pip", "--python", "env/bin/python"]
+    run(*pip, "install", "-q", "--no-compile", f"git+{copy.as_uri()}")  # by way of a wheel
     shutil.rmtree(copy)
     (tmp_path / "failing.py").write_text(PLAIN)
     code = run(

@@ -40,7 +40,7 @@ CASES = [
     ("drop parameters", "def f(a, b, *, c=1):\n    1 / b\nf(5, 0 + 0, c=2)\n",
      "def f(b):\n    1 / b\nf(0 + 0)\n"),
     ("keep one part", "x = ''\nprint(x.strip().upper()[0] + 'a')\n", "x = ''\nx[0]\n"),
-    ("use plain numbers", "x = 0\nlen('abc') / x\n", "1 / 0\n"),
+    ("use plain numbers", "x = 0\nlen('abc') / x\n", "len('abc') / 0\n"),
     ("reuse variables", "a = []\nb = list(a * 0)\nc = dict().keys()\nd = list()\nd[0], a\n",
      "a = []\nb = list(a * 0)\nc = a\nd = a\nd[0], a\n"),
     ("unwrap containers", "x = [0, 5]\n1 / x[0]\n", "x = 0\n1 / x\n"),

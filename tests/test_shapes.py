@@ -346,3 +346,17 @@ def test_a_program_that_opens_a_port_makes_candidates_take_turns(bench):
     code = f"import socket, time\nsocket.socket().bind(('127.0.0.1', {port}))\n1 / 0\n"
     assert bench.oracle(code).job().takes_turns
     assert not bench.oracle(code.replace(str(port), "0")).job().takes_turns
+
+
+def test_values_too_large_to_print_go_to_a_file_beside_the_result(tmp_path):
+    code = """
+        import torch
+        rows = torch.randn(200, 200)
+        rows = rows @ rows.T + torch.eye(200)
+        rows[150, 150] = -1
+        torch.linalg.cholesky(rows.requires_grad_())
+    """
+    done = reduce_code(tmp_path, code, "--error", "order 151")
+    (name,) = done.result["needs"]
+    assert f'torch.load("{name}", weights_only=True)' in done.code
+    assert [it.name for it in tmp_path.glob("*.pt")] == [name]

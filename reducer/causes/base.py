@@ -146,7 +146,9 @@ class Evidence:
         if call is None:
             return "this line"
         if layer := self.layer(call):
-            return f"`{layer.name}` (a `{layer.kind}`)" if layer.name else f"the `{layer.kind}`"
+            article = "an" if layer.kind.startswith(tuple("AEIO")) else "a"
+            name = layer.name.replace("._orig_mod", "")  # what `torch.compile` wraps it in
+            return f"`{name}` ({article} `{layer.kind}`)" if name else f"the `{layer.kind}`"
         through = self.trace.sites[call.site].through.removesuffix(".__init__")
         return f"`{through}`" if through else SPOKEN.get(call.name, f"`{call.name}`")
 

@@ -253,7 +253,7 @@ class Runner:
         folder = self.scratch / str(next(self._numbers))
         root = folder / "w"
         try:
-            (folder / "t").mkdir(parents=True)
+            target.make_temporary_folder(folder / "t", self.caches)
             cwd = self.workspace.lay_out(program, root)
             greeting, preload = server.wait_until_ready(), []
             if not job.cold:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import getpass
 import json
 import os
 import re
@@ -126,6 +128,15 @@ def private_home(caches: Path) -> dict[str, str]:
     # What Python and its tools have installed stays where it is.
     base = {"PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", os.path.expanduser("~/.local"))}
     return moved | base
+
+
+def make_temporary_folder(folder: Path, caches: Path) -> None:
+    """One run's TMPDIR. Inductor keeps its compiled headers there, which take long to make."""
+    folder.mkdir(parents=True)
+    with contextlib.suppress(KeyError, OSError):  # In a container the user may have no name.
+        shared = caches / f"torchinductor_{getpass.getuser()}"
+        shared.mkdir(exist_ok=True)
+        (folder / shared.name).symlink_to(shared)
 
 
 def base_environment(interpreter: Interpreter, caches: Path, network: bool) -> dict[str, str]:

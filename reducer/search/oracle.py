@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import statistics
 import time
 from collections import deque
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from reducer import symptoms
 from reducer.probe.wire.job import Job
 from reducer.probe.wire.report import Behaviour
+from reducer.probe.wire.trace import VALUES_FILE
 from reducer.program import validity
 from reducer.program.program import Program
 from reducer.program.render import Rendered, render
@@ -32,6 +34,7 @@ SLOWDOWN, GRACE_SECONDS = 4, 6.0  # the grace covers an import that the server h
 HEAPS = 8
 LOOKAHEAD = 4  # candidates per job that may finish behind a slow one
 SHARED_GPU = 0.1  # of its memory; a program that takes more runs alone
+UNGUARDED_LOAD = re.compile(VALUES_FILE + r'"(?!, weights_only=True)')  # it would unpickle anything
 
 
 class OutOfTime(Exception):
@@ -172,6 +175,8 @@ class Oracle:
         if not self.signature.missing_sites(candidate) <= self._unseen_sites:
             return False
         if base.is_flat and self.signature.loses_a_call(candidate, base):
+            return False
+        if base.is_flat and UNGUARDED_LOAD.search(candidate.code):
             return False
         frozen = self.signature.frozen
         if frozen & base.origins and candidate.sources.keys() == base.sources.keys():
