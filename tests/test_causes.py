@@ -98,3 +98,21 @@ def test_nothing_that_hides_a_bug_is_offered(bench):
 def test_a_fix_leaves_the_rest_of_its_line_alone(bench):
     code = "y = torch.ones(2, requires_grad=True).exp()\ny += 1; z = y * 2\nz.sum().backward()\n"
     assert added(bench.fix(HEAD + code)) == ["y = y + 1; z = y * 2"]
+
+
+def test_a_running_value_beside_the_loss_is_carried_state(bench):
+    code = HEAD + source("""
+        net, centre = nn.Linear(3, 2), torch.zeros(2)
+        for step in range(3):
+            y = net(torch.ones(3))
+            loss = (y - centre).square().sum()
+            centre = 0.9 * centre + 0.1 * y
+            loss.backward()
+    """)
+    assert bench.explanation(code).summary.startswith("State is carried")
+    assert added(bench.fix(code)) == ["centre = (0.9 * centre + 0.1 * y).detach()"]
+
+
+def test_a_refused_row_is_traced_to_its_whole_tensor(bench):
+    code = "rows = nn.Linear(2, 2)(torch.ones(3, 2)).softmax(1)\nfirst = rows[0]\nfirst.numpy()\n"
+    assert bench.explanation(HEAD + code).steps[0].source.startswith("rows = ")

@@ -185,3 +185,32 @@ def test_an_optimizer_with_a_closure_is_watched_after_it(bench):
     assert "a.weight" in str(bench.explanation(code.format(".data"), check="no-grad"))
     with pytest.raises(NoFailure, match="nothing was found"):
         bench.oracle(code.format(""), check="no-grad")
+
+
+@pytest.mark.parametrize(
+    ("line", "said", "advice"),
+    [
+        ("loss = (y * torch.randn(1).std()).sum()", "one element", "correction=0"),
+        ("loss = y.sum() + y[y > 99].mean()", "no elements", "selection is empty"),
+        ("loss = nn.functional.cross_entropy(y, torch.full((5,), -100))", "ignored", "every label"),
+        ("loss = (y - torch.tensor([1.0, float('nan')]) * 2).square().sum()", "already", "Drop or"),
+    ],
+    ids=["spread", "empty", "ignored", "data"],
+)
+def test_a_nan_that_no_harmful_input_explains(bench, line, said, advice):
+    search = bench.search(training(line), check="nan")
+    diagnosis = search.oracle.signature.diagnosis
+    assert said in " ".join(it.text for it in diagnosis.steps)
+    assert advice in diagnosis.advice
+    assert search.descent.best.is_flat
+
+
+def test_a_hook_that_leaks_into_a_nested_container_is_named(bench):
+    before = "stats = {'sizes': []}\ndef note(layer, given, out):\n    stats['sizes'].append(out.norm())\n"
+    code = training("loss = y.sum()", before).replace(
+        "for step", "net[0].register_forward_hook(note)\nfor step"
+    )
+    made, kept = bench.explanation(code, check="leak").steps
+    assert made.text.startswith("`norm` returns")
+    assert kept.text.startswith("`stats` keeps")
+    assert "append(out.norm().detach())" in bench.fix(code.replace("14", "30"), check="all").diff

@@ -227,8 +227,8 @@ class Evidence:
             text = "`create_graph=True` leaves autograd on inside that pass, so what runs there is recorded too"
             yield Step("context", backward.stack, text, "context")
 
-    def line_with(self, pattern: str) -> Stack:
-        """The program's only line that matches, for a step that no call stands on."""
+    def line_with(self, pattern: str, near: Stack = ()) -> Stack:
+        """For a step that no call stands on: the only line that matches, or the one in `near`."""
         files = self.program.sources.items()
         lines = (
             (path, at, line) for path, text in files for at, line in enumerate(text.lines(), 1)
@@ -236,6 +236,7 @@ class Evidence:
         found = [
             Frame(path, at, "", True) for path, at, line in lines if re.search(pattern, line.string)
         ]
+        found = [it for it in found if any(it[:2] == own[:2] for own in near)] or found
         return tuple(found) if len(found) == 1 else ()
 
     def subject(self) -> Use | None:

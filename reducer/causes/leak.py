@@ -8,18 +8,28 @@ from dataclasses import replace
 from reducer.causes import edits
 from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Loop, Remedy, Step
 from reducer.probe.wire.trace import Call
+from reducer.program.syntax import is_constant
+from reducer.program.tree import Node
 
-STORING = r"(?:\.(?:append|extend|add)\(|\[.*\] *=[^=]| *\+=)"
+STORING = r"(?:\[.*\]|\.setdefault\(.*\))?(?:\.(?:append|extend|add)\(|\[.*\] *=[^=]| *\+=)"
 SUMMARY = "Each step's graph stays alive, so memory grows."
+
+
+def _detach_what_is_stored(statement: Node) -> edits.Proposals:
+    stored = [statement["value"]] if statement.kind != "Expr" else []
+    stored += [it["value"] for it in statement.walk("Arg", "Element", "DictElement")]
+    yield from (edits.followed_by(it, ".detach()") for it in stored if not is_constant(it))
 
 
 def _collection(seen: Evidence, last: Call) -> Diagnosis:
     holder = seen.finding.detail("holder")
+    pattern = rf"\b{re.escape(holder.rpartition('.')[2])}{STORING}"
+    where = seen.line_with(pattern, near=last.stack) if holder else ()
     stored = Step(
         "kept",
-        seen.line_with(re.escape(holder) + STORING) if holder else (),
+        where or last.stack * bool(holder),
         f"`{holder}` keeps it, and its graph with it",
-        "cause",
+        "cause" if where else "context",
         is_culprit=True,
     )
     made = seen.at(
@@ -30,7 +40,7 @@ def _collection(seen: Evidence, last: Call) -> Diagnosis:
         SUMMARY,
         (made, stored),
         "Keep `tensor.detach()` or `tensor.item()` instead.",
-        remedies=(Remedy("keep a detached tensor", stored.stack, edits.on_operands(".detach()")),),
+        remedies=(Remedy("keep a detached tensor", stored.stack, _detach_what_is_stored),),
         core=(last,),
         loop=Loop(frozenset([last]), {}),
         control=Control(last, "without history"),

@@ -17,16 +17,51 @@ def _holds(uses: tuple[Use, ...], held: str) -> list[Use]:
     )
 
 
-def _first_maker(seen: Evidence, use: Use, held: str) -> Call | None:
-    """The call that had no such value among its inputs."""
-    call = None
+def _way_back(seen: Evidence, use: Use, held: str) -> list[tuple[Call, Use | None]]:
+    """The calls that handed such a value on, latest first, each with the input that held it."""
+    way: list[tuple[Call, Use | None]] = []
     while sources := seen.trace.in_order(seen.trace.sources([replace(use, bridge=-1)])):
         call = sources[-1]
-        inputs = _holds(call.uses, held)
-        if not inputs or call.kind == "step":
+        inputs = _holds(call.uses, held) if call.kind != "step" else []
+        way.append((call, inputs[0] if inputs else None))
+        if not inputs:
             break
         use = inputs[0]
-    return call
+    return way
+
+
+def _first_maker(seen: Evidence, use: Use, held: str) -> Call | None:
+    """The call that had no such value among its inputs."""
+    return next((call for call, _ in reversed(_way_back(seen, use, held))), None)
+
+
+def _in_the_data(seen: Evidence, harm: Step) -> Diagnosis | None:
+    """No call made the NaN: it came in from NumPy, a file or a DataLoader's worker."""
+    start = _holds(seen.forward.uses if seen.forward else tuple(seen.roots(seen.failing)), "NaN")
+    way = _way_back(seen, start[0], "NaN") if start else []
+    if not way or (way[-1][1] is None and way[-1][0].uses):
+        return None
+    takers = [(call, use) for call, use in way if use is not None]
+    trained = [it for it in takers if it[0].carries_graph]
+    if not trained or takers[-1][1].tensor.requires_grad:
+        return None
+    (taker, taken), entering = trained[-1], takers[-1][1]
+    text = f"{seen.named(entering, 'the data')} already holds NaN here"
+    steps = (
+        replace(seen.made("input", entering, text, "context"), is_culprit=True),
+        seen.at("forward", taker, f"{seen.said(taker)} takes it into the graph", use=taken),
+        harm,
+    )
+    return Diagnosis(
+        "nan",
+        "A NaN in the data harms training.",
+        steps,
+        "Drop or fill those values before they are used; masking the result afterwards is too late.",
+        traits=("in the data",),
+        subject=next((it for it in taker.uses if it.tensor.requires_grad), None),
+        control=Control(taker, "harmless values"),
+        keeps_forward=False,
+    )
 
 
 def _culprit(seen: Evidence) -> tuple[Call | None, bool]:
@@ -48,11 +83,15 @@ def _range(use: Use | None) -> str:
         or "float" in tensor.lowest + tensor.highest
     ):
         return ""
+    if tensor.lowest == tensor.highest:
+        return f"; it holds only {float(tensor.lowest):.4g}"
     return f"; its values run from {float(tensor.lowest):.4g} to {float(tensor.highest):.4g}"
 
 
 def diagnose(seen: Evidence) -> Diagnosis:
     harm = replace(seen.raised(seen.message, "harmed"), weight="context")
+    if found := _in_the_data(seen, harm):
+        return found
     summary, (culprit, in_forward) = "A NaN or Inf harms training.", _culprit(seen)
     if culprit is None:
         return Diagnosis("nan", summary, (harm,), advice_for(None), missing="the call that made it")
@@ -90,7 +129,7 @@ def diagnose(seen: Evidence) -> Diagnosis:
         "nan",
         summary,
         (*steps, harm),
-        advice_for(culprit),
+        advice_for(culprit, overflows=in_forward and made == "Inf" and not held),
         traits=traits,
         subject=leaf,
         control=control,

@@ -144,8 +144,18 @@ def _carried(seen: Evidence, fork: Fork, renewed: Call) -> Diagnosis:
             effect,
         )
     )
+    if fork.kept in fork.later:
+        update = edits.detached_update
+        remedies.insert(
+            0, Remedy("detach the running value", fork.kept.stack, update, REFERENCE, False, effect)
+        )
     twin = next(
-        (it for it in fork.later if seen.forward and seen.is_same_line(it, seen.forward)), renewed
+        (
+            it
+            for it in seen.trace.since(fork.freed)
+            if seen.forward and seen.is_same_line(it, seen.forward)
+        ),
+        renewed,
     )
     pairs = zip(renewed.outputs, fork.kept.outputs, strict=False)
     body = frozenset(it for it in (fork.second, twin, renewed, seen.failing) if it)
@@ -275,6 +285,18 @@ def _two_losses(seen: Evidence, fork: Fork) -> Diagnosis:
     return Diagnosis(KIND, summary, found, advice, traits=("two losses",), remedies=tuple(remedies))
 
 
+def _through_state(seen: Evidence, fork: Fork, after: list[Call]) -> tuple[Fork, Call] | None:
+    """A tensor that the first loss does not use, such as a running mean, may carry the history."""
+    trace, before = seen.trace, set(fork.later) - set(after)
+    for call in after:
+        for use in (it for it in call.uses if it.tensor.requires_grad):
+            for kept in trace.in_order(before.intersection(trace.sources([use])))[-1:]:
+                twins = (it for it in trace.since(fork.freed) if seen.is_same_line(it, kept))
+                if renewed := next(twins, None):
+                    return replace(fork, kept=kept, tensor=use, second=call), renewed
+    return None
+
+
 def diagnose(seen: Evidence) -> Diagnosis:
     fork = _fork(seen, seen.forward, seen.failing) if seen.forward and seen.failing else None
     if fork is None:
@@ -294,6 +316,8 @@ def diagnose(seen: Evidence) -> Diagnosis:
     is_same_pass = seen.failing is not None and seen.is_same_line(fork.freed, seen.failing)
     if is_same_pass and any(it.value == fork.tensor.value for call in after for it in call.writes):
         return _carried(seen, fork, fork.second)
+    if is_same_pass and (state := _through_state(seen, fork, after)):
+        return _carried(seen, *state)
     if is_same_pass and seen.is_same_line(fork.first, fork.second):
         return _made_once(seen, fork)
     return _two_losses(seen, fork)

@@ -31,9 +31,33 @@ ADVICE = (
 )
 
 
+SPREADS = ("std", "var", "std_mean", "var_mean")
+NOTHING_COUNTED = {
+    "one element": "Skip batches of one element, or pass `correction=0`.",
+    "no elements": "Skip that term when the selection is empty, or divide a sum by a clamped count.",
+    "only ignored labels": "Skip batches in which every label is ignored.",
+}
+
+
+def nothing_counted(call: Call) -> str:
+    """Why a reduction of finite values returns NaN, where the number of them is the reason."""
+    results, first = call.outputs[:1], call.uses[0].tensor if call.uses else None
+    if first is None or not results or "NaN" not in results[0].tensor.holds:
+        return ""
+    if any({"NaN", "infinity"} & set(it.tensor.holds) for it in call.uses):
+        return ""
+    if not first.size:
+        return "no elements"
+    if call.name in SPREADS and first.size == results[0].tensor.size:
+        return "one element"
+    return "only ignored labels" if call.name in ("cross_entropy", "nll_loss") else ""
+
+
 def harmful(call: Call) -> tuple[Use | None, str]:
     """The operand and the class of value that matter: `sqrt(0)` is not `sqrt(-1)`."""
     name, floats = call.name.strip("_"), [it for it in call.uses if not it.tensor.is_discrete]
+    if counted := nothing_counted(call):
+        return call.uses["labels" in counted and len(call.uses) > 1], counted
     classes = ["NaN", "infinity", *["negative values"] * (name in ROOTS), "zeros"]
     for held in classes:
         for use in reversed(floats) if name in DIVISIONS else floats:
@@ -42,7 +66,14 @@ def harmful(call: Call) -> tuple[Use | None, str]:
     return None, ""
 
 
-def advice_for(call: Call | None) -> str:
+def advice_for(call: Call | None, overflows: bool = False) -> str:
+    if call and (counted := nothing_counted(call)):
+        return NOTHING_COUNTED[counted]
     name = call.name.strip("_") if call else ""
     general = "Keep its inputs inside the range where it and its derivative are finite."
+    if overflows:
+        general = (
+            "The values are too large for their dtype. If they grew from step to step, lower the "
+            "learning rate or clip the gradients; otherwise scale the inputs, or use a wider dtype."
+        )
     return next((text for names, text in ADVICE if name in names), general)

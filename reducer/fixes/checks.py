@@ -60,6 +60,11 @@ class CheckFixSearch(FixSearch):
                 continue
             # Where gradients change on purpose, only the first loss can stay as it was.
             kept = Numbers(self.numbers.losses[:1]) if remedy.on_purpose else self.numbers
+            if report.was_stopped:  # Under `--check all`, the original ran on past its alarm.
+                losses, gradients = map(len, (report.numbers.losses, report.numbers.gradients))
+                kept = replace(
+                    kept, losses=kept.losses[:losses], gradients=kept.gradients[:gradients]
+                )
             if compared := Baseline(kept, None, True).unchanged_in(report.numbers):
                 checked = f"With this change, --check {symptom.name} finds nothing in {count:,} {symptom.unit}s."
                 names = "; ".join(dict.fromkeys(it.name for it in (*applied, remedy)))

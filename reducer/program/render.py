@@ -16,7 +16,8 @@ MOST_ORIGINS = 3  # on one line
 LINES_ALL_TRACED = 60  # in a longer program, only the sites get a comment
 # Calls that only make an input; a line with nothing else gets no comment unless it is a site.
 INERT = re.compile(
-    r"torch\.(?:ones|zeros|randn?|randint|full|empty|tensor|manual_seed)\((?:[^()]|\([^()]*\))*\)"
+    r"torch\.(?:ones|zeros|randn?|randint|full|empty|manual_seed|tensor(?=\([-\[(\s]*(?:[\d.\]]|True|False|float)))"
+    r"\((?:[^()]|\([^()]*\))*\)"
     r"|\.(?:clone|sum)\(\)|^\s*(?:import|from|def|class|@|with|pass)\b.*|^\s*(?:@|super\().*|^[\w, ]+ = "
     rf"|\w+=(?!=)|{STRING}"
 )

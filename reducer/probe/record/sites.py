@@ -57,10 +57,19 @@ def _outwards(frame: FrameType | None) -> list[FrameType]:
     return found
 
 
+def _is_in_hook(inside: list[FrameType]) -> bool:
+    """A call in the user's hook is not the work of the module that runs the hook."""
+    if len(inside) < 2 or inside[-1].f_globals is not MODULE_CALLS:
+        return False
+    code = inside[-2].f_code
+    return code.co_name != "forward" and frames.place(code.co_filename) is not None
+
+
 def _describe(parts: list[list[FrameType]]) -> Known:
     every = [frame for part in parts for frame in part]
     stack = frames.stack_of((it.f_code.co_filename, it.f_lineno, it.f_code.co_name) for it in every)
     depths = (depth for depth, it in enumerate(parts[0]) if it.f_code is CALLS_A_MODULE)
+    depths = (depth for depth in depths if not _is_in_hook(parts[0][:depth]))
     through = ""
     for code in (it.f_code for it in every):
         if frames.place(code.co_filename):

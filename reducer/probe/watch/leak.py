@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import gc
+import itertools
 import sys
+import types
 import weakref
 from typing import Any
 
@@ -14,6 +17,7 @@ from . import alarms, steps
 
 CHECK = "leak"
 WINDOW, FEWEST, EVERY = 9, 4, 200  # steps that are followed together; the least that show growth
+DEEPEST_HOLDER, MOST_ITEMS, MOST_OBJECTS = 7, 2000, 200_000  # in the search for what holds one
 _made: list[list[Any]] = [[]]  # for each step of the window: weak references to its nodes' records
 _count = [0]
 
@@ -34,26 +38,34 @@ def _saved_bytes(node: Any) -> dict[int, int]:
     return sizes
 
 
+def _parts(name: str, held: Any) -> list[tuple[str, Any]]:
+    """Items keep their container's name, and attributes add to it."""
+    if issubclass(type(held), (list, tuple, set, collections.deque, dict)):
+        items = held.values() if isinstance(held, dict) else held
+        return [(name, it) for it in itertools.islice(items, MOST_ITEMS)]
+    if issubclass(type(held), (type, types.ModuleType, sys.modules["torch"].Tensor)):
+        return []
+    with contextlib.suppress(Exception):  # A proxy may refuse.
+        return [(f"{name}.{key}".replace("._modules", ""), it) for key, it in vars(held).items()]
+    return []
+
+
 def _container_of(tensor: Any) -> str:
+    """The nearest variable from which containers and attributes lead to the tensor."""
     frame: Any = sys._getframe()
+    level, seen = [], set()  # type: list[tuple[str, Any]], set[int]
     while frame is not None:
-        named = (
-            list(frame.f_locals.items())
-            if not frame.f_globals.get("__name__", "").startswith(("torch", "_reduce"))
-            else []
-        )
-        owners = [it for name, it in named if name == "self"]
-        named += [
-            (f"self.{key}", it)
-            for owner in owners
-            for key, it in getattr(owner, "__dict__", {}).items()
-        ]
-        for name, held in named:
-            if isinstance(held, (list, dict)) and any(
-                it is tensor for it in (held.values() if isinstance(held, dict) else held)
-            ):
-                return str(name)
+        if not frame.f_globals.get("__name__", "").startswith(("torch", "_reduce")):
+            named = {**frame.f_globals, **frame.f_locals}.items()
+            level += [it for it in named if not it[0].startswith("__")]
         frame = frame.f_back
+    for _ in range(DEEPEST_HOLDER):
+        fresh = {id(held): (name, held) for name, held in level if id(held) not in seen}
+        seen.update(fresh)
+        level = [part for it in fresh.values() for part in _parts(*it)][:MOST_OBJECTS]
+        for name, held in level:
+            if held is tensor:
+                return name
     return ""
 
 

@@ -26,6 +26,9 @@ def _harmless_values(event: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
     ]
     safe = [0.5 if type(it) is float else it for it in safe]
     result = call(*safe, **kwargs)
+    if torch.is_tensor(result) and not result.isfinite().all():
+        # No values would do, as for the mean of nothing. The sums keep the graph.
+        result = torch.full_like(result, 0.5) + sum(it.sum() * 0 for it in _tensors(safe))
     return args[0].copy_(result) if result is safe[0] else result
 
 
