@@ -61,7 +61,7 @@ class CheckFixSearch(FixSearch):
             # Where gradients change on purpose, only the first loss can stay as it was.
             kept = Numbers(self.numbers.losses[:1]) if remedy.on_purpose else self.numbers
             if report.was_stopped:  # Under `--check all`, the original ran on past its alarm.
-                losses, gradients = map(len, (report.numbers.losses, report.numbers.gradients))
+                losses, gradients = len(report.numbers.losses), len(report.numbers.gradients)
                 kept = replace(
                     kept, losses=kept.losses[:losses], gradients=kept.gradients[:gradients]
                 )
