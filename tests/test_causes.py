@@ -116,3 +116,23 @@ def test_a_running_value_beside_the_loss_is_carried_state(bench):
 def test_a_refused_row_is_traced_to_its_whole_tensor(bench):
     code = "rows = nn.Linear(2, 2)(torch.ones(3, 2)).softmax(1)\nfirst = rows[0]\nfirst.numpy()\n"
     assert bench.explanation(HEAD + code).steps[0].source.startswith("rows = ")
+
+
+@pytest.mark.parametrize(
+    "again", ["self.layer(x)", "checkpoint(self.layer, x, use_reentrant=True)"]
+)
+def test_both_uses_that_ddp_hears_of_are_named(bench, again):
+    code = HEAD + source(f"""
+        from torch.utils.checkpoint import checkpoint
+        class Net(nn.Module):
+            def forward(self, x):
+                one = checkpoint(self.layer, x, use_reentrant=True)
+                return one + {again}
+        torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        net = Net()
+        net.layer = nn.Linear(2, 2)
+        model = nn.parallel.DistributedDataParallel(net)
+        model(torch.ones(2, requires_grad=True)).sum().backward()
+    """)
+    steps = {it.role: it.source for it in bench.explanation(code).steps}
+    assert (steps["first"][:5], steps["second"]) == ("one =", f"return one + {again}")

@@ -75,30 +75,42 @@ def unused_parameter(seen: Evidence) -> Diagnosis:
     )
 
 
+def _reporters(seen: Evidence, forward: Call) -> tuple[Use | None, list[tuple[Call, Call]]]:
+    """A parameter that two passes reach: each checkpoint or plain call, and the call that takes it."""
+    trace, held = seen.trace, {use.value for use in _parameters(forward)}
+    inside: dict[int, dict[Call, Call]] = {}
+    plain: dict[int, Call] = {}
+    uses: dict[int, Use] = {}
+    for call in (it for it in trace.calls if it.step == forward.step and it.kind == "call"):
+        outer = list(trace.enclosing(call))
+        region = next((it for it in outer if it.kind == "region"), None)
+        for use in call.uses if not any(it.is_backward for it in outer) else ():
+            if use.value in held:
+                uses[use.value] = use
+                if region is not None and not call.mode.grad:  # Only reentrant ones turn it off.
+                    inside.setdefault(use.value, {}).setdefault(region, call)
+                elif call.carries_graph:
+                    plain.setdefault(use.value, call)
+    for value, regions in reversed(inside.items()):
+        found = [*regions.items(), *([(plain[value],) * 2] if value in plain else [])]
+        if len(found) > 1:
+            return uses[value], [(pair[0], pair[1]) for pair in found[:2]]
+    return None, []
+
+
 def ready_twice(seen: Evidence) -> Diagnosis:
-    trace, forward = seen.trace, next(reversed(_forwards(seen)), None)
-    held = {use.value for use in _parameters(forward)} if forward else set()
-    users: dict[
-        int, dict[Call, Call]
-    ] = {}  # for a parameter: each checkpoint, and its call that takes it
-    shared: Use | None = None
-    for region in (
-        it for it in trace.calls if it.kind == "region" and forward and it.step == forward.step
-    ):
-        for call in (
-            trace.bodies[trace.invocations_of(region)[0].number]
-            if trace.invocations_of(region)
-            else ()
-        ):
-            for use in (it for it in call.uses if it.value in held):
-                users.setdefault(use.value, {}).setdefault(region, call)
-                shared = shared or (use if len(users[use.value]) > 1 else None)
-    regions = list(users[shared.value].items())[:2] if shared else []
-    name = seen.named(shared, "a parameter")
+    forward = next(reversed(_forwards(seen)), None)
+    shared, regions = _reporters(seen, forward) if forward else (None, [])
+    is_plain = bool(regions) and regions[1][0].kind == "call"
     texts = (
-        f"a reentrant checkpoint uses {name}, and will report its gradient",
-        "a second one reports it again",
+        f"a reentrant checkpoint uses {seen.named(shared, 'a parameter')}, and will report its gradient",
+        "it is also used here, outside that checkpoint, so the outer pass reports it too"
+        if is_plain
+        else "a second one reports it again",
     )
+    passes = [seen.failing, *seen.trace.enclosing(seen.failing)] if seen.failing else []
+    outermost = [it for it in passes if it.is_backward][-1:]
+    calls = [call for pair in regions for call in pair]
     steps = (
         _built(seen, forward, "DDP expects one gradient for each parameter"),
         *(
@@ -118,7 +130,7 @@ def ready_twice(seen: Evidence) -> Diagnosis:
             Remedy("use the non-reentrant checkpoint", it.stack, propose, on_purpose=effect)
             for it, _ in regions[:1]
         ),
-        also=(*(call for _, call in regions), *filter(None, [forward])),
+        core=(*calls, forward, *outermost) if calls and forward else (),
         keeps_forward=False,
     )
 
