@@ -126,11 +126,12 @@ def test_both_uses_that_ddp_hears_of_are_named(bench, again):
         from torch.utils.checkpoint import checkpoint
         class Net(nn.Module):
             def forward(self, x):
+                x = self.first(x)
                 one = checkpoint(self.layer, x, use_reentrant=True)
                 return one + {again}
         torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
         net = Net()
-        net.layer = nn.Linear(2, 2)
+        net.first, net.layer = nn.Linear(2, 2), nn.Linear(2, 2)
         model = nn.parallel.DistributedDataParallel(net)
         model(torch.ones(2, requires_grad=True)).sum().backward()
     """)
