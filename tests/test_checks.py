@@ -75,8 +75,9 @@ def test_a_nan_end_to_end(tmp_path):
         "t = torch.tensor([1.0, float('nan')]); loss = (y[:, ~t.isnan()] - t[~t.isnan()]).square().mean()",
         "loss = (y * y.detach()).mean(); kept.append(loss.detach())",
         "net[0].requires_grad_(step > 99); loss = y.abs().mean()",
+        "loss = torch.utils.checkpoint.checkpoint(lambda x, y=y: x * y, y, use_reentrant=False).sum()",
     ],
-    ids=["mask", "labels", "detach", "frozen"],
+    ids=["mask", "labels", "detach", "frozen", "closure"],
 )
 def test_what_is_normal_raises_no_alarm(bench, line):
     with pytest.raises(
@@ -214,3 +215,9 @@ def test_a_hook_that_leaks_into_a_nested_container_is_named(bench):
     assert made.text.startswith("`norm` returns")
     assert kept.text.startswith("`stats` keeps")
     assert "append(out.norm().detach())" in bench.fix(code.replace("14", "30"), check="all").diff
+
+
+def test_the_record_does_not_keep_a_hooks_closure_alive(bench):
+    code = training("loss = y.sum(); loss.register_hook(lambda grad, kept=y: None)")
+    with pytest.raises(NoFailure, match="no graph that stays alive"):
+        bench.oracle(code, check="leak")

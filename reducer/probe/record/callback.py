@@ -21,9 +21,17 @@ class Callback:
         self.invocations: collections.deque[Invocation] = collections.deque(maxlen=2)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.run(self.function, args, kwargs)
+
+    def handed_over(self) -> Handed:
+        """The record outlives torch's use of the function, and must not keep its closure alive."""
+        function, self.function = self.function, None
+        return Handed(self, function)
+
+    def run(self, function: Any, args: Any, kwargs: Any) -> Any:
         context, ledger = threads.current(), self.recorder.ledger
         if context.pauses or self.recorder.skipping.is_on:
-            return self.function(*args, **kwargs)
+            return function(*args, **kwargs)
         invocation, outer = Invocation(self), context.invocation
         self.invocations.append(invocation)
         hidden: dict[int, Any] = {}
@@ -35,10 +43,20 @@ class Callback:
                 invocation.parameters.append(None)
         context.invocation = invocation
         try:
-            result = self.function(*args, **kwargs)
+            result = function(*args, **kwargs)
             with torch._C.DisableTorchFunction():
                 invocation.returned = ledger.encode(result, invocation.returned_uses, [])
             return result
         finally:
             context.invocation = outer
             ledger.entries.update(hidden)
+
+
+class Handed:
+    """What torch holds in place of the program's function."""
+
+    def __init__(self, callback: Callback, function: Any) -> None:
+        self.callback, self.function, self.__name__ = callback, function, callback.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.callback.run(self.function, args, kwargs)

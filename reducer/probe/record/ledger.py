@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .callback import Callback
+from .callback import Handed
 from .events import STRIDED, Code, Event, Meta, Use, key_of, meta_of
 
 COPY_BUDGET = 128 << 20  # bytes of tensor values, all on the CPU
@@ -192,8 +192,10 @@ class Ledger:
                 else:
                     items.append(it if type(it) in PLAIN else self.encode(it, uses, taken))
             return items if kind is list else tuple(items)
-        if kind in PLAIN or kind is Callback or kind is Code:
+        if kind in PLAIN or kind is Code:
             return value
+        if kind is Handed:
+            return value.callback
         if kind in TENSORS or isinstance(value, torch.Tensor):
             uses.append(self.use(value))
             taken.append(value)

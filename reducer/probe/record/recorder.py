@@ -21,7 +21,7 @@ from .. import errors, threads
 from ..wire.job import Job
 from ..wire.trace import RANDOM_CALLS
 from . import sites
-from .callback import Callback
+from .callback import Callback, Handed
 from .events import WITH_AUTOGRAD, Event, key_of, tensors_in
 from .ledger import Ledger, address_of
 from .modules import Modules
@@ -147,7 +147,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             copy = functools.partial(function, memo=args[1])
             return self.record("copy.deepcopy", "deepcopy", kind, args[:1], {}, copy)
         elif name in HOOKS and len(args) == 2:
-            args = (args[0], Callback(self, args[1]))
+            args = (args[0], Callback(self, args[1]).handed_over())
         elif name in ("backward", "grad") and kind == "call":
             kind = name
         tracer = sys.gettrace()
@@ -232,8 +232,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 event.kwargs = self.ledger.encode(kwargs, uses, taken)
         if kind != "call" or name in HOOKS:
             for argument in args[:2]:
-                if type(argument) is Callback:
-                    event.callback, argument.owner = argument, event.serial
+                if type(argument) is Handed:
+                    event.callback, argument.callback.owner = argument.callback, event.serial
             if name == "grad" or kind in ("backward", "step"):
                 event.after = self.last_backward
         return event

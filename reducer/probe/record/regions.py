@@ -144,7 +144,7 @@ class Regions:
 
     def transform(self, maker: str, original: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
         wrapper = Wrapper(self.recorder, maker, func, (args, kwargs))
-        transformed = original(wrapper.callback, *args, **kwargs)
+        transformed = original(wrapper.callback.handed_over(), *args, **kwargs)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_paused():
@@ -155,7 +155,7 @@ class Regions:
         return call
 
     def with_callback(self, name: str, original: Any, function: Any, *args: Any, **kw: Any) -> Any:
-        args = (Callback(self.recorder, function), *args)
+        args = (Callback(self.recorder, function).handed_over(), *args)
         return self.recorder.record(name, name.rpartition(".")[2], "region", args, kw, original)
 
     def parameter(self, original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
