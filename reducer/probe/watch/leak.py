@@ -143,7 +143,7 @@ def start() -> None:
 
 
 def finish(report: Report) -> None:
-    if _count[0] < FEWEST:
+    if 0 < _count[0] < FEWEST:  # A helper process takes no step at all.
         alarms.unchecked(CHECK, f"growth shows only over {FEWEST} steps or more")
     elif alarms.recorder() and not alarms.has_rung(CHECK):
         report.alarms.extend(filter(None, [_look()]))
