@@ -170,7 +170,9 @@ def test_a_function_is_tested_alone_in_a_step_that_cannot_be_replayed(bench):
             backward = staticmethod(lambda ctx, grad: grad)
     """
     code = training("loss = Single.apply(Square.apply(y)).sum()", before)
-    assert "Square" in str(bench.explanation(code, check="wrong-grad").steps)
+    steps = {it.role: it for it in bench.explanation(code, check="wrong-grad").steps}
+    assert "`Square`" in steps["applied"].text
+    assert steps["defined"].source == "def backward(ctx, grad):"
 
 
 def test_an_optimizer_with_a_closure_is_watched_after_it(bench):

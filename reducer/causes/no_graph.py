@@ -37,9 +37,12 @@ def cutting(seen: Evidence, cut: Call) -> Iterator[Step]:
     how = "does not pass gradients" if cut.mode.grad else "runs with autograd off"
     if cut.is_backward:
         how = "returns a gradient with no history, as it lacks `create_graph=True`"
-    if not cut.mode.grad:
-        yield seen.switched(cut, "autograd is turned off here")
-    yield from seen.blame("cut", cut, f"{seen.said(cut)} {how}, so the graph ends here")
+    text = f"{seen.said(cut)} {how}, so the graph ends here"
+    mode = seen.switched(cut, "autograd is turned off here")
+    if cut.mode.grad or not mode.stack:
+        yield from seen.blame("cut", cut, text)
+    else:  # The line to change is the switch, and not the layer that runs under it.
+        yield from (replace(mode, is_culprit=True), seen.at("cut", cut, text))
 
 
 def trait_of(cut: Call) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import inspect
+import linecache
 import sys
 from dataclasses import replace
 from typing import Any, Iterator
@@ -228,7 +229,12 @@ class Exporter:
 
 def _definition(function: Any) -> wire.Stack:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return frames.stack_of([(code.co_filename, code.co_firstlineno, code.co_name)] if code else [])
+    if code is None:
+        return ()
+    line = code.co_firstlineno
+    while linecache.getline(code.co_filename, line).lstrip().startswith("@"):
+        line += 1  # A decorator would tell the reader nothing.
+    return frames.stack_of([(code.co_filename, line, code.co_name)])
 
 
 def value_of(value: Any) -> Value:
