@@ -21,7 +21,7 @@ for step in range(steps):
     times.append(time.process_time() - began)
     if step + 1 in (steps // 2, steps):
         memory.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
-print(1000 * statistics.median(times), *memory)
+print(1000 * statistics.mean(times[3:]), *memory)
 """
 
 
@@ -34,9 +34,9 @@ def main():
     recorder = [REDUCE + "-record"]
     with TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(PROGRAM)
-        plain = measured(folder, [], 150, 192, 40)[0]
+        plain = measured(folder, [], 150, 192, 100)[0]
         for options in ([], ["--check", "all"]):
-            step = measured(folder, [*recorder, *options, "--"], 150, 192, 40)[0]
+            step = measured(folder, [*recorder, *options, "--"], 150, 192, 100)[0]
             print(
                 f"{options or 'recorded'}: {step:.0f} ms a step against {plain:.0f} ms, {step / plain - 1:+.0%}"
             )

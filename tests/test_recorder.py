@@ -28,6 +28,17 @@ def test_it_is_bounded_and_frees_tensors(bench):
     assert bench.run(HEAD + SMALL_WINDOW + code, level="calls").stdout == "None True True\n"
 
 
+def test_copies_go_with_the_calls_that_held_them(bench):
+    code = source("""
+        from _reduce_probe import session
+        x = torch.ones(3).long()
+        for _ in range(3000):
+            x = x + 1
+        print(len(session.instruments.recorder.ledger.copies) < 600)
+    """)
+    assert bench.run(HEAD + SMALL_WINDOW + code, level="calls").stdout == "True\n"
+
+
 def test_old_calls_that_a_graph_leads_to_are_kept(bench):
     code = source("""
         y = torch.ones(2, requires_grad=True).exp()

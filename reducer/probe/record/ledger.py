@@ -45,6 +45,17 @@ class Storage:
         self.last_write: Event | None = None
 
 
+class Copy(list):  # type: ignore[type-arg]
+    """A tensor's values, or nothing once the budget needs their memory."""
+
+
+class Charge(weakref.ref):  # type: ignore[type-arg]
+    """What a copy costs, for as long as a recorded call holds it."""
+
+    __slots__ = ("cost",)
+    cost: int
+
+
 class Entry(weakref.ref):  # type: ignore[type-arg]
     """One live tensor object."""
 
@@ -83,7 +94,7 @@ class Ledger:
         self.copies_floats = self.notes_odd_values = False
         self.budget, self.largest_copy = COPY_BUDGET, LARGEST_COPY
         self.early = EARLY_TENSORS * copies_early
-        self.copies: collections.deque[tuple[list[Any], int]] = collections.deque()
+        self.copies: collections.OrderedDict[int, Charge] = collections.OrderedDict()
         self.copied_bytes = 0
         entries = self.entries
         self.drop = lambda entry: entries.pop(entry.key, None)
@@ -165,19 +176,24 @@ class Ledger:
             return []
         if tensor.numel() > max(self.largest_copy, largest):
             return []
-        held = []
+        held = Copy()
         with contextlib.suppress(
             RuntimeError
         ):  # The program's own next call reports a dead device.
             held.append(tensor.detach().to("cpu", copy=True))
-        cost = tensor.numel() * tensor.element_size() + COPY_OVERHEAD
-        self.copies.append((held, cost))
-        self.copied_bytes += cost
-        while self.copied_bytes > self.budget:
-            oldest, cost = self.copies.popleft()
-            oldest.clear()
-            self.copied_bytes -= cost
+        charge = Charge(held, self.refund)
+        charge.cost = tensor.numel() * tensor.element_size() + COPY_OVERHEAD
+        self.copies[key_of(charge)] = charge
+        self.copied_bytes += charge.cost
+        while self.copied_bytes > self.budget and self.copies:
+            oldest = self.copies.popitem(last=False)[1]
+            self.copied_bytes -= oldest.cost
+            (oldest() or []).clear()
         return held
+
+    def refund(self, charge: Charge) -> None:
+        if self.copies.pop(key_of(charge), None) is not None:
+            self.copied_bytes -= charge.cost
 
     def encode(self, value: Any, uses: list[Use], taken: list[Any]) -> Any:
         """An argument, with each tensor swapped for its place in `uses`."""
