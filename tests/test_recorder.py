@@ -39,6 +39,12 @@ def test_copies_go_with_the_calls_that_held_them(bench):
     assert bench.run(HEAD + SMALL_WINDOW + code, level="calls").stdout == "True\n"
 
 
+def test_a_data_set_given_as_a_list_is_not_copied_into_the_trace(bench):
+    code = "rows = torch.tensor([[1.0] * 40] * 500)\ny = nn.Linear(40, 1)(rows).exp()\ny += 1\ny.sum().backward()\n"
+    calls = bench.oracle(HEAD + code).signature.finding.trace.calls
+    assert [it.args[0].kind for it in calls if it.name == "tensor"] == ["unknown"]
+
+
 def test_old_calls_that_a_graph_leads_to_are_kept(bench):
     code = source("""
         y = torch.ones(2, requires_grad=True).exp()

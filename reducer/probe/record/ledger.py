@@ -20,6 +20,7 @@ LARGEST_COPY = 1 << 20  # elements
 COPY_OVERHEAD = 1024  # bytes that even an empty copy costs
 EARLY_TENSORS, SMALL = 10_000, 10_000  # elements. A small script's values cost little to keep.
 MOST_METAS = 10_000
+FEW_ITEMS, MOST_NUMBERS = 4, 1000  # in an argument; more is a data set, which its tensor stands for
 PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
 TENSORS = {torch.Tensor, torch.nn.Parameter}
 has_storage, storage_id = torch._C._has_storage, torch._C._storage_id
@@ -199,6 +200,8 @@ class Ledger:
         """An argument, with each tensor swapped for its place in `uses`."""
         kind = type(value)
         if kind is tuple or kind is list:
+            if len(value) > FEW_ITEMS and _count_of_numbers(value) > MOST_NUMBERS:
+                return Code(None)
             items = []
             for it in value:
                 if type(it) in TENSORS and len(uses) < len(GIVEN):  # Most arguments are these two.
@@ -228,11 +231,19 @@ class Ledger:
             return Code(str(value))
         if isinstance(value, enum.Enum):
             return self.encode(value.value, uses, taken)
-        if isinstance(value, range) and len(value) < 1000:
+        if isinstance(value, range) and len(value) < MOST_NUMBERS:
             return list(value)
-        if type(value).__module__ == "numpy" and getattr(value, "size", 1000) < 1000:
+        if type(value).__module__ == "numpy" and getattr(value, "size", math.inf) < MOST_NUMBERS:
             return self.encode(value.tolist(), uses, taken)
         return Code(None)
+
+
+def _count_of_numbers(value: Any) -> int:
+    """Judged by the first item at each depth. None in a list of tensors."""
+    count = 1
+    while isinstance(value, (list, tuple)) and value:
+        count, value = count * len(value), value[0]
+    return 0 if isinstance(value, torch.Tensor) else count
 
 
 def address_of(tensor: Any) -> int:
