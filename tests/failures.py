@@ -79,8 +79,8 @@ BODIES = {
             @staticmethod
             def forward(ctx, x, flag):
                 return x * SCALE
-            @staticmethod  # defined
-            def backward(ctx, upstream):
+            @staticmethod
+            def backward(ctx, upstream):  # defined
                 return upstream * SCALE
         y = Twice.apply(nn.Linear(2, 2)(torch.ones(2)), True)  # applied
         y.sum().backward()  # needed
