@@ -92,9 +92,11 @@ def _reporters(seen: Evidence, forward: Call) -> tuple[Use | None, list[tuple[Ca
                 elif call.carries_graph:
                     plain.setdefault(use.value, call)
     for value, regions in reversed(inside.items()):
-        found = [*regions.items(), *([(plain[value],) * 2] if value in plain else [])]
+        found = list(regions.items())
+        if value in plain:
+            found.append((plain[value], plain[value]))
         if len(found) > 1:
-            return uses[value], [(pair[0], pair[1]) for pair in found[:2]]
+            return uses[value], found[:2]
     return None, []
 
 

@@ -17,6 +17,11 @@ def _holds(uses: tuple[Use, ...], held: str) -> list[Use]:
     )
 
 
+def _harmed_inputs(seen: Evidence) -> tuple[Use, ...]:
+    """Those of the call whose derivative is not finite, or else the loss."""
+    return seen.forward.uses if seen.forward else tuple(seen.roots(seen.failing))
+
+
 def _way_back(seen: Evidence, use: Use, held: str) -> list[tuple[Call, Use | None]]:
     """The calls that handed such a value on, latest first, each with the input that held it."""
     way: list[tuple[Call, Use | None]] = []
@@ -37,7 +42,7 @@ def _first_maker(seen: Evidence, use: Use, held: str) -> Call | None:
 
 def _in_the_data(seen: Evidence, harm: Step) -> Diagnosis | None:
     """No call made the NaN: it came in from NumPy, a file or a DataLoader's worker."""
-    start = _holds(seen.forward.uses if seen.forward else tuple(seen.roots(seen.failing)), "NaN")
+    start = _holds(_harmed_inputs(seen), "NaN")
     way = _way_back(seen, start[0], "NaN") if start else []
     if not way or (way[-1][1] is None and way[-1][0].uses):
         return None
@@ -66,7 +71,7 @@ def _in_the_data(seen: Evidence, harm: Step) -> Diagnosis | None:
 
 def _culprit(seen: Evidence) -> tuple[Call | None, bool]:
     """And whether its result is at fault, not only its derivative."""
-    start = seen.forward.uses if seen.forward else tuple(seen.roots(seen.failing))
+    start = _harmed_inputs(seen)
     for held in ("NaN", "infinity"):
         for use in _holds(start, held):
             return _first_maker(seen, use, held), True

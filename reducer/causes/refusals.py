@@ -24,7 +24,8 @@ class Refusal:
         call = seen.forward or seen.failing
         uses = call.uses if call and self.is_refused else ()
         use = next((it for it in uses if self.is_refused and self.is_refused(it.tensor)), None)
-        first = self._before_views(seen, use) if use and self.weight == "context" else use
+        is_inherited = self.weight == "context" and self.making in (HISTORY, NEEDS)
+        first = _before_views(seen, use) if use and is_inherited else use
         made = seen.made("made", first, f"{seen.named(use)} {self.making}", self.weight)
         owner = seen.trace.owners.get(seen.failing.within) if seen.failing else None
         steps = (
@@ -35,14 +36,15 @@ class Refusal:
         )
         return Diagnosis(self.kind, self.summary, steps, self.advice, self.party, subject=use)
 
-    def _before_views(self, seen: Evidence, use: Use) -> Use:
-        """A row of a tensor is refused for what the whole tensor is."""
-        maker = seen.trace.maker(use)
-        for base in maker.uses if maker else ():
-            is_alike = base.tensor.requires_grad == use.tensor.requires_grad
-            if base.storage == use.storage and is_alike and not base.tensor.leaf:
-                return self._before_views(seen, base) if self.making in (HISTORY, NEEDS) else use
-        return use
+
+def _before_views(seen: Evidence, use: Use) -> Use:
+    """A row of a tensor is refused for what the whole tensor is."""
+    maker = seen.trace.maker(use)
+    for base in maker.uses if maker else ():
+        is_alike = base.tensor.requires_grad == use.tensor.requires_grad
+        if base.storage == use.storage and is_alike and not base.tensor.leaf:
+            return _before_views(seen, base)
+    return use
 
 
 def _has_history(tensor: Tensor) -> bool:

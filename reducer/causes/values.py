@@ -57,7 +57,8 @@ def harmful(call: Call) -> tuple[Use | None, str]:
     """The operand and the class of value that matter: `sqrt(0)` is not `sqrt(-1)`."""
     name, floats = call.name.strip("_"), [it for it in call.uses if not it.tensor.is_discrete]
     if counted := nothing_counted(call):
-        return call.uses["labels" in counted and len(call.uses) > 1], counted
+        has_labels = counted == "only ignored labels" and len(call.uses) > 1
+        return call.uses[1 if has_labels else 0], counted
     classes = ["NaN", "infinity", *["negative values"] * (name in ROOTS), "zeros"]
     for held in classes:
         for use in reversed(floats) if name in DIVISIONS else floats:
