@@ -1,47 +1,90 @@
 """What `reduce-record` costs: time on a step of 300 calls, and memory over many steps."""
 
+import os
+import statistics
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from measure import REDUCE
 
+# It takes one step for each line of its input, which gives the seconds to wait in that step.
 PROGRAM = """\
-import resource, statistics, sys, time, torch
+import resource, sys, time, torch
 torch.set_num_threads(1)
-layers, width, steps = map(int, sys.argv[1:])
+torch.manual_seed(0)
+layers, width = map(int, sys.argv[1:])
 net = torch.nn.Sequential(*(it for _ in range(layers) for it in (torch.nn.Linear(width, width), torch.nn.Tanh())))
-optimizer, x, times, memory = torch.optim.SGD(net.parameters(), 1e-4), torch.randn(width, width), [], []
-for step in range(steps):
-    began = time.process_time()
+optimizer, x = torch.optim.SGD(net.parameters(), 1e-4), torch.randn(width, width)
+for wait in sys.stdin:
+    began = time.perf_counter()
     optimizer.zero_grad()
-    net(x).sum().backward()
+    loss = net(x).sum()
+    loss.backward()
     optimizer.step()
-    times.append(time.process_time() - began)
-    if step + 1 in (steps // 2, steps):
-        memory.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
-print(1000 * statistics.mean(times[3:]), *memory)
+    time.sleep(float(wait))
+    print(time.perf_counter() - began, loss.item(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, flush=True)
 """
+RECORDER = [REDUCE + "-record"]
+LAYERS, STEP, WARM_UP, STEPS = 150, 0.1, 100, 300  # Each layer makes two calls.
+# With the allocator's own thresholds, page faults vary more between runs than the recorder costs.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
 
-def measured(folder, recorder, *sizes):
-    command = [*recorder, sys.executable, "train.py", *map(str, sizes)]
-    return [float(it) for it in subprocess.check_output(command, cwd=folder).split()]
+def start(cleanup, folder, recorder, layers, width):
+    """A function that has the program take one step, and returns its seconds, loss and peak MB."""
+    process = cleanup.enter_context(
+        subprocess.Popen(
+            [*recorder, sys.executable, "train.py", str(layers), str(width)],
+            cwd=folder, env=os.environ | STEADY_HEAP, text=True,
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+        )
+    )  # fmt: skip
+
+    def step(wait=0.0):
+        print(wait, file=process.stdin, flush=True)
+        return [float(it) for it in process.stdout.readline().split()]
+
+    return step
+
+
+def compare(folder, name, width, options=()):
+    """The two programs take turns, so that whatever else slows the machine slows both."""
+    with ExitStack() as cleanup:
+        plain = start(cleanup, folder, [], LAYERS, width)
+        recorded = start(cleanup, folder, [*RECORDER, *options, "--"], LAYERS, width)
+        early = [(plain(), recorded()) for _ in range(WARM_UP)]
+        wait = max(STEP - statistics.median(it[0] for it, _ in early), 0)
+        pairs = [(plain(wait), recorded(wait)) for _ in range(STEPS)]
+    assert all(one[1] == other[1] for one, other in pairs), "the recorder changed a loss"
+    before, after = (1000 * sum(it[0] for it in side) / STEPS for side in zip(*pairs, strict=True))
+    each = 1000 * (after - before) / (2 * LAYERS)
+    print(
+        f"| {name} | {before:.0f} | {after:.0f} | {after / before - 1:+.1%} | {each:.0f} |",
+        flush=True,
+    )
 
 
 def main():
-    recorder = [REDUCE + "-record"]
     with TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(PROGRAM)
-        plain = measured(folder, [], 150, 192, 100)[0]
-        for options in ([], ["--check", "all"]):
-            step = measured(folder, [*recorder, *options, "--"], 150, 192, 100)[0]
-            print(
-                f"{options or 'recorded'}: {step:.0f} ms a step against {plain:.0f} ms, {step / plain - 1:+.0%}"
-            )
-        _, half, whole = measured(folder, recorder, 1, 4, 50_000)
-        print(f"peak memory: {half:.0f} MB after 25,000 steps, {whole:.0f} MB after 50,000")
+        print(
+            "| step | plain ms | recorded ms | overhead | microseconds a call |\n"
+            + "| --- " * 5
+            + "|"
+        )
+        compare(folder, "waits", 8)
+        compare(folder, "computes", 184)
+        compare(folder, "computes, `--check all`", 184, ["--check", "all"])
+        with ExitStack() as cleanup:
+            step = start(cleanup, folder, RECORDER, 10, 4)
+            peaks = [step()[2] for _ in range(50_000)]
+        print(
+            *(f"{peaks[it - 1]:.0f} MB after {it:,} steps" for it in (5000, 25_000, 50_000)),
+            sep="; ",
+        )
 
 
 if __name__ == "__main__":

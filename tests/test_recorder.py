@@ -3,9 +3,12 @@
 from failures import HEAD
 from helpers import source
 
+from reducer.probe.wire import dumps
 from reducer.symptoms import failure_of
 
-SMALL_WINDOW = "import sys\nsys.modules['_reduce_probe.record.recorder'].RECENT_CALLS = 500\n"
+SMALL_WINDOW = (
+    "import sys\nsys.modules['_reduce_probe.session'].instruments.recorder.window = 500\n"
+)
 
 
 def test_it_is_bounded_and_frees_tensors(bench):
@@ -26,6 +29,34 @@ def test_it_is_bounded_and_frees_tensors(bench):
         print(first(), alive < 600, session.instruments.recorder.ledger.copied_bytes <= 1 << 20)
     """)
     assert bench.run(HEAD + SMALL_WINDOW + code, level="calls").stdout == "None True True\n"
+
+
+def test_the_shortcut_leaves_the_same_record(bench):
+    code = HEAD + source("""
+        import sys
+        sys.modules["_reduce_probe.session"].instruments.recorder.stop_at = STOP
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4), nn.ReLU(inplace=True), nn.LayerNorm(4))
+        net[1].register_forward_hook(lambda layer, given, made: made * 2)
+        optimizer, mean = torch.optim.SGD(net.parameters(), 0.1), torch.zeros(4)
+        for step in range(3):
+            x = net(torch.arange(3))
+            a, b = torch.cat([x, x.t().t()]).chunk(2)
+            with torch.inference_mode():
+                (x + 1).view(-1).sum()
+            with torch.no_grad(), torch.autocast("cpu"):
+                torch.add(mean, (x @ x.T).mean(), out=mean)
+                mean.data[0] = x.to_sparse().sum()
+            y = (a[1:] - b.detach().contiguous()[:2] * mean.clone()).exp()
+            if step == 2:
+                y[0] += 1
+            y.sum().backward()
+            optimizer.step()
+    """)
+    # A call to stop at, though it never comes, sends every call the long way.
+    short, long = (bench.run(code.replace("STOP", it), level="calls") for it in ("None", "9999"))
+    assert len(failure_of(short).trace.calls) > 60
+    assert dumps(failure_of(short).trace) == dumps(failure_of(long).trace)
 
 
 def test_copies_go_with_the_calls_that_held_them(bench):

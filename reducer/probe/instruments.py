@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import sys
 from typing import Any
@@ -15,6 +16,8 @@ from .notes import note
 from .wire.job import Request
 from .wire.report import Report
 
+# A record outlives Python's young collections, and so would set off a full one every few steps.
+RARER_COLLECTIONS = 20
 CAN_NAME_NODES = hasattr(torch, "is_anomaly_check_nan_enabled")
 CAN_RECORD = CAN_NAME_NODES and hasattr(torch.overrides, "TorchFunctionMode")
 if CAN_NAME_NODES:
@@ -73,6 +76,9 @@ class Instruments:
         if job.level == "calls" and self.nodes and CAN_RECORD:
             self.recorder = Recorder(job, request.place.folder, self.nodes, session.stop)
             regions.install(self.recorder)
+            if request.place.folder:  # Else the process goes on after the recording.
+                young, middle, old = gc.get_threshold()
+                gc.set_threshold(young, middle * RARER_COLLECTIONS, old)
             self.recorder.__enter__()
             threads.on_start.append(self.recorder.__enter__)
         if request.place.device is not None and CAN_RECORD:

@@ -17,6 +17,7 @@ STRIDED = torch.strided
 HAS_INFERENCE_MODE = hasattr(torch.Tensor, "is_inference")
 # Unique among live objects, like `id`, which raises an audit event and so costs five times as much.
 key_of = object.__hash__
+new_tuple = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 
 class Meta(NamedTuple):
@@ -81,7 +82,7 @@ class Invocation:
 
 
 class Event:
-    """One call. Rare fields are class attributes until they are set."""
+    """One call. Most fields are class attributes until they are set."""
 
     parent: Event | None = None  # the call that was running
     within: Invocation | None = None
@@ -91,6 +92,12 @@ class Event:
     after = -1  # a backward pass whose gradients it may depend on
     kwargs: Any = None
     writes: Any = ()
+    site: Any = None
+    module: Any = None
+    args: Any = ()
+    outputs: Any = ()  # pairs of a place in the result and a `Use`
+    carries_graph = False
+    ended = 1 << 62  # counts up as calls end
 
     def __init__(self, serial: int, function: Any, name: str, kind: str, step: int) -> None:
         self.serial = serial
@@ -99,13 +106,7 @@ class Event:
         self.kind = kind
         self.step = step
         self.mode = autograd_mode()
-        self.site: Any = None
-        self.module: Any = None
-        self.args: Any = ()
         self.uses: Any = []
-        self.outputs: Any = ()  # pairs of a place in the result and a `Use`
-        self.carries_graph = False
-        self.ended = 1 << 62  # counts up as calls end
 
     def sources(self) -> Iterator[Event]:
         for use in self.uses:
@@ -116,7 +117,10 @@ class Event:
 
     def forget_sources(self) -> None:
         """Keep the call, and let go of what led to it."""
-        self.uses = [use._replace(maker=None, last_write=None) for use in self.uses]
+        self.uses = [
+            new_tuple(Use, (value, storage, counter, meta, version, None, None, copy, holds))
+            for value, storage, counter, meta, version, _, _, copy, holds in self.uses
+        ]
 
 
 def autograd_mode() -> Mode:

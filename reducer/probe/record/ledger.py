@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .callback import Handed
-from .events import STRIDED, Code, Event, Meta, Use, key_of, meta_of
+from .events import STRIDED, Code, Event, Meta, Use, key_of, meta_of, new_tuple
 
 COPY_BUDGET = 128 << 20  # bytes of tensor values, all on the CPU
 LARGEST_COPY = 1 << 20  # elements
@@ -24,7 +24,6 @@ FEW_ITEMS, MOST_NUMBERS = 4, 1000  # in an argument; more is a data set, which i
 PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
 TENSORS = {torch.Tensor, torch.nn.Parameter}
 has_storage, storage_id = torch._C._has_storage, torch._C._storage_id
-new_tuple = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 
 class Given(NamedTuple):
@@ -33,17 +32,20 @@ class Given(NamedTuple):
     place: int
 
 
-GIVEN = [Given(place) for place in range(16)]
+class Places(dict):  # type: ignore[type-arg]
+    def __missing__(self, place: int) -> Given:
+        return Given(place)
+
+
+GIVEN = Places({place: Given(place) for place in range(16)})  # Most calls share these few.
 
 
 class Storage:
     """Memory that a tensor shares with its views."""
 
     __slots__ = ("last_write", "number")
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.last_write: Event | None = None
+    last_write: Event | None
+    number: int
 
 
 class Copy(list):  # type: ignore[type-arg]
@@ -91,10 +93,11 @@ class Ledger:
         self.entries: dict[int, Entry] = {}
         self.numbers = itertools.count()
         self.metas: dict[tuple[Any, ...], Meta] = {}
+        self.usual_metas: dict[tuple[Any, ...], Meta] = {}  # of dense floats, for `shortcut`
         self.devices: set[str] = set()
         self.copies_floats = self.notes_odd_values = False
         self.budget, self.largest_copy = COPY_BUDGET, LARGEST_COPY
-        self.early = EARLY_TENSORS * copies_early
+        self.early = EARLY_TENSORS * copies_early  # new tensors, until small floats are not copied
         self.copies: collections.OrderedDict[int, Charge] = collections.OrderedDict()
         self.copied_bytes = 0
         entries = self.entries
@@ -109,8 +112,11 @@ class Ledger:
         entry.maker, entry.number = maker, number
         entry.meta = entry.use = entry.copied_at = None
         entry.copy = ()
+        if self.early:
+            self.early -= 1
         if shared is None:
-            entry.storage, entry.counter = Storage(number), number
+            entry.storage, entry.counter = Storage(), number
+            entry.storage.number, entry.storage.last_write = number, None
         else:
             entry.storage, entry.counter = shared.storage, shared.counter
         self.entries[key] = entry
@@ -128,18 +134,37 @@ class Ledger:
         except KeyError:
             if len(self.metas) > MOST_METAS:
                 self.metas.clear()
+                self.usual_metas.clear()
             meta = self.metas[fields] = Meta(*fields)
             self.devices.add(meta.device.type)
+            is_dense = meta.layout is STRIDED and not getattr(tensor, "is_nested", False)
+            if is_dense and meta.dtype.is_floating_point and not meta.inference:
+                self.usual_metas[(meta.shape, tensor.stride(), *fields[1:5])] = meta
             return meta
 
-    def result(self, tensor: Any, entry: Entry, keeps_form: bool = False) -> Use:
-        meta = entry.meta = entry.meta if keeps_form else self.meta(tensor)
+    def result(self, tensor: Any, entry: Entry) -> Use:
+        meta = entry.meta = self.meta(tensor)
         version = 0 if meta.inference else tensor._version
         holds = _odd_values(tensor) if self.notes_odd_values else ()
         return new_tuple(
             Use,
             (entry.number, entry.storage.number, entry.counter, meta, version, None, None, (), holds),
         )  # fmt: skip
+
+    def stepped(self, step: Event, parameters: list[Any]) -> list[Use]:
+        """What an optimizer's step wrote. Each keeps its form."""
+        writes = []
+        for tensor, (value, storage, counter, meta, before, _, _, _, _) in zip(
+            parameters, step.uses
+        ):
+            if not meta.inference and tensor._version != before:
+                version, entry = tensor._version, self.entry_of(tensor)
+                holds = _odd_values(tensor) if self.notes_odd_values else ()
+                writes.append(new_tuple(Use, (value, storage, counter, meta, version, None, None, (), holds)))  # fmt: skip
+                entry.storage.last_write = step
+                if entry.use:
+                    entry.use = new_tuple(Use, (value, storage, counter, meta, version, entry.maker, step, (), ()))  # fmt: skip
+        return writes
 
     def use(self, tensor: Any) -> Use:
         entry = self.entries.get(key_of(tensor)) or self.bind(tensor, None, None)
@@ -156,7 +181,7 @@ class Ledger:
         wants_values = (
             self.copies_floats
             or not (dtype.is_floating_point or dtype.is_complex)
-            or (entry.number < self.early and tensor.numel() < SMALL)
+            or (self.early and tensor.numel() < SMALL)
         )
         if wants_values:
             state = (write and write.serial, version)
@@ -204,7 +229,7 @@ class Ledger:
                 return Code(None)
             items = []
             for it in value:
-                if type(it) in TENSORS and len(uses) < len(GIVEN):  # Most arguments are these two.
+                if type(it) in TENSORS:  # Most arguments are these two.
                     items.append(GIVEN[len(uses)])
                     uses.append(self.use(it))
                     taken.append(it)
@@ -218,7 +243,7 @@ class Ledger:
         if kind in TENSORS or isinstance(value, torch.Tensor):
             uses.append(self.use(value))
             taken.append(value)
-            return new_tuple(Given, (len(uses) - 1,))
+            return GIVEN[len(uses) - 1]
         if isinstance(value, (list, tuple)):
             return self.encode((list if isinstance(value, list) else tuple)(value), uses, taken)
         if isinstance(value, dict):

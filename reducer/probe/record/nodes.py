@@ -12,7 +12,7 @@ import re
 import sys
 import threading
 import warnings
-from typing import Any, Callable, ContextManager, Iterator, NamedTuple
+from typing import Any, Callable, ClassVar, ContextManager, Iterator, NamedTuple
 
 from .. import errors, threads
 from ..wire.report import FailedNode, GraphNode
@@ -32,11 +32,15 @@ GRAPH_SEARCHED, GRAPH_ENDS = 20_000, 7  # nodes; the drawn path keeps both of it
 class Creation:
     """Where a node was made. The node holds it, and so keeps its recorded call alive."""
 
-    __slots__ = ("__weakref__", "by_engine", "call", "site", "tracker")
+    tracker: ClassVar[NodeTracker]
+    call: Any = None
+    outside: Site | None = None  # where no recorded call was running
+    by_engine = False  # by a derivative formula under create_graph=True
 
-    def __init__(self, tracker: NodeTracker, site: Site, call: Any, by_engine: bool) -> None:
-        self.tracker, self.site, self.call = tracker, site, call
-        self.by_engine = by_engine  # by a derivative formula under create_graph=True
+    @property
+    def site(self) -> Site:
+        site: Site = self.outside or self.call.site
+        return site
 
     def __iter__(self) -> Iterator[str]:
         """torch reads the lines only to print them for a node that has failed."""
@@ -65,7 +69,7 @@ class NodeTracker:
     def __init__(self, with_graph: bool) -> None:
         import torch.fx.traceback
 
-        self.with_graph = with_graph
+        self.with_graph, Creation.tracker = with_graph, self
         self.around_backward: Callable[[], ContextManager[Any]] = contextlib.nullcontext
         self.on_choice: Callable[[bool], None] = lambda checks_nan: None
         self.on_creation: Callable[[Creation], None] | None = None
@@ -98,13 +102,14 @@ class NodeTracker:
         context = threads.current()
         if context.pauses and sys.modules["torch"]._C._len_torch_dispatch_stack():
             return [""]  # A compiler is tracing, and edits these as lists of lines.
-        call = context.running
-        if call is not None and len(threads.waiting) == 1:  # No backward pass is running.
-            made = Creation(self, call.site, call, False)
-        else:
+        made = Creation()
+        made.call = call = context.running
+        if call is None or len(threads.waiting) > 1:  # The latter inside a backward pass.
             caller = sys._getframe().f_back
-            site = call.site if call else sites.at(caller).site
-            made = Creation(self, site, call, is_engine(caller))
+            made.outside, made.by_engine = (
+                None if call else sites.at(caller).site,
+                is_engine(caller),
+            )
         if self.on_creation is not None:
             self.on_creation(made)
         return made

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import gc
 import mmap
 import os
 import struct
@@ -26,11 +25,13 @@ from .events import WITH_AUTOGRAD, Event, key_of, tensors_in
 from .ledger import Ledger, address_of
 from .modules import Modules
 from .nodes import NodeTracker, is_engine
+from .shortcut import shortcut_for
 from .skipping import TIMED_EVERY, Absence, Skipping
 
 RECENT_CALLS = 20_000  # kept whether or not anything leads to them
-RARER_COLLECTIONS = 30
 RECENT_PASSES = 1000  # of backward, likewise
+# What a bystander keeps of a longer run: a record that fits the processor's cache costs much less.
+STEADY_PASSES, STEADY_CALLS = 8, 2000
 
 # These only read, and return no tensor. They are recorded only when they raise.
 QUERIES = frozenset({
@@ -49,6 +50,8 @@ COMPOSITES = ("multi_head_attention_forward",)
 SPECIAL = QUERIES.union(HOOKS, COMPOSITES, PASSES, ("__get__", "__set__", "__deepcopy__"))
 PROGRESS = struct.Struct("qq")
 DisableTorchFunction = torch._C.DisableTorchFunction
+other_modes = torch._C._len_torch_function_stack  # The recorder is off while it handles a call.
+PLAIN_TYPES = ((), (Tensor,))
 
 
 def _never() -> bool:
@@ -92,10 +95,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.job, self.nodes, self.stop, self.stop_at = job, nodes, stop, job.stop_at
         self.ledger, self.modules = Ledger(job.contents), Modules()
         self.skipping, self.absence = Skipping(job), Absence(self)
-        self.progress = _shared_counter(folder) if job.dump_stack else None
-        if not job.is_bystander:  # The record's growth would set off many full collections.
-            young, middle, old = gc.get_threshold()
-            gc.set_threshold(young, middle, old * RARER_COLLECTIONS)
+        self.progress: Any = _shared_counter(folder) if job.dump_stack else None
+        self.window, self.shortcut = RECENT_CALLS, shortcut_for(self)
         nodes.around_backward, nodes.on_choice = self.around_backward, self.copy_floats
 
     def copy_floats(self, wanted: bool = True) -> None:
@@ -120,14 +121,20 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if is_compiling() or self.skipping.is_on:
             return function(*args, **kwargs)
-        context = threads.current()
+        context, name, ledger = threads.current(), getattr(function, "__name__", ""), self.ledger
+        if not (
+            name in SPECIAL or context.running or context.invocation or context.pauses or self.depth
+            or ledger.early or ledger.copies_floats or self.intercept or self.stop_at
+            or types not in PLAIN_TYPES or other_modes() or sys.gettrace()
+        ) and name:  # fmt: skip
+            return self.shortcut(context, function, name, args, kwargs)
         # The engine replays views through the mode, holding a lock that reading them would need.
         if context.pauses or (self.depth and is_engine(sys._getframe().f_back)):
             return function(*args, **kwargs)
         outer = context.running
         if outer is not None and outer.kind in REGIONS and outer.within is context.invocation:
             return function(*args, **kwargs)  # The transform's own work, not its callback's.
-        name, kind = getattr(function, "__name__", ""), "call"
+        kind = "call"
         if name not in SPECIAL and sys.gettrace() is None:
             return self.record(function, name, kind, args, kwargs)
         if name in ("__get__", "__set__"):
@@ -175,23 +182,21 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return (call or function)(*args, **kwargs)
         outer, context.running = context.running, event
         try:
-            # A crash leaves no report, only this count; a second run stops there and reports.
             if self.progress is not None and outer is None:
-                PROGRESS.pack_into(self.progress, 0, event.serial, event.step)
+                self.note_progress(event)
             if event.serial == self.stop_at:
                 self.stop_before(event, taken)
             call = call or function
             result = (self.intercept(event, call) if self.intercept else call)(*args, **kwargs)
         except BaseException as error:
-            if not hasattr(error, errors.CALL):
-                setattr(error, errors.CALL, FailedCall(event, taken))
-            self.keep(event)
+            self.note_error(error, event, taken)
             raise
         finally:
             context.running = outer
         try:
             with DisableTorchFunction():
-                self.note_effects(event, taken, result)
+                self.note_writes(event, taken)
+                self.note_results(event, taken, result)
         except Exception:
             self.give_up()
         if kind == "backward":
@@ -200,6 +205,15 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         elif event.outputs or event.writes:
             self.keep(event)
         return result
+
+    def note_progress(self, event: Event) -> None:
+        """A crash leaves no report, only this count; a second run stops there and reports."""
+        PROGRESS.pack_into(self.progress, 0, event.serial, event.step)
+
+    def note_error(self, error: BaseException, event: Event, taken: list[Any]) -> None:
+        if not hasattr(error, errors.CALL):
+            setattr(error, errors.CALL, FailedCall(event, taken))
+        self.keep(event)
 
     def give_up(self) -> None:
         """An error of the recorder's must never become the program's."""
@@ -250,23 +264,34 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         recent = self.recent
         recent.append(event)
         if event.kind in PASSES:
-            self.passes.append(event)
-            while len(self.passes) > 2 and self.passes[0].ended < self.ended - RECENT_CALLS:
-                self.passes.popleft().forget_sources()
-        if len(recent) > RECENT_CALLS:
+            self.keep_pass(event)
+        while len(recent) > self.window:
             oldest = recent.popleft()
             # Autograd holds a graph's history too, so keeping that adds only in proportion.
             if not oldest.carries_graph and oldest.kind not in PASSES:
                 oldest.forget_sources()
 
-    def note_effects(self, event: Event, taken: list[Any], result: Any) -> None:
-        name, ledger = event.name, self.ledger
-        changes_first = event.kind == "set" or _changes_first_operand(name)
+    def keep_pass(self, event: Event) -> None:
+        passes = self.passes
+        passes.append(event)
+        if self.job.is_bystander and self.ended > RECENT_CALLS and len(passes) > STEADY_PASSES:
+            spanned = self.ended - passes[-STEADY_PASSES - 1].ended
+            self.window = min(max(spanned, STEADY_CALLS), RECENT_CALLS)
+        while len(passes) > 2 and passes[0].ended < self.ended - self.window:
+            passes.popleft().forget_sources()
+
+    def note_writes(self, event: Event, taken: list[Any]) -> None:
+        if event.kind == "step":
+            event.writes = self.ledger.stepped(event, taken)
+            return
+        changes_first = event.kind == "set" or _changes_first_operand(event.name)
         for tensor, use in zip(taken, event.uses):
             if changes_first or (not use.meta.inference and tensor._version != use.version):
                 self.note_write(event, tensor)
                 changes_first = False
-        entries = ledger.entries
+
+    def note_results(self, event: Event, taken: list[Any], result: Any) -> None:
+        name, ledger, entries = event.name, self.ledger, self.ledger.entries
         for path, tensor in (((), result),) if type(result) is Tensor else tensors_in(result):
             shared, address = entries.get(key_of(tensor)), address_of(tensor)
             if shared is None:
@@ -286,14 +311,11 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 event.carries_graph = event.mode.grad
 
     def note_write(self, event: Event, tensor: Any) -> None:
-        entry, is_step = self.ledger.entry_of(tensor), event.kind == "step"
-        use = self.ledger.result(tensor, entry, keeps_form=is_step)
-        event.writes = event.writes or []
-        event.writes.append(use)
-        entry.storage.last_write = event
-        if not is_step:
-            entry.address = address_of(tensor)
-            event.carries_graph |= event.mode.grad and not use.meta.leaf
+        entry = self.ledger.entry_of(tensor)
+        use = self.ledger.result(tensor, entry)
+        event.writes = (*event.writes, use)
+        entry.storage.last_write, entry.address = event, address_of(tensor)
+        event.carries_graph |= event.mode.grad and not use.meta.leaf
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

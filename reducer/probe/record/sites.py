@@ -25,28 +25,33 @@ class Known(NamedTuple):
     codes: list[Any]  # kept alive, since their addresses are in the key
 
 
-_known: dict[tuple[int, ...], Known] = {}
+_known: dict[int, Known] = {}  # by a hash of the stack, which is quicker to compare than the stack
 
 
 def at(frame: FrameType | None) -> Known:
     """On a device thread, the stack goes on with the callers of `backward()`."""
-    starts = [frame]
-    if threading.get_ident() not in threads.own:
-        starts.append(threads.current().backward_caller)
-    parts: list[int] = []
-    for each in starts:
-        while each is not None:
-            if each.f_globals is MODULE_CALLS:  # Most frames, and reading the code is audited.
-                parts.append(each.f_lasti)
-            else:
-                parts += (key_of(each.f_code), each.f_lasti)
-            each = each.f_back
-    try:
-        return _known[tuple(parts)]
-    except KeyError:
-        if len(_known) > MOST_SITES:
-            _known.clear()
-        return _known.setdefault(tuple(parts), _describe([_outwards(it) for it in starts]))
+    if threading.get_ident() in threads.own:
+        return _known.get(_key_of(frame)) or _learn(_key_of(frame), [frame])
+    starts = [frame, threads.current().backward_caller]
+    key = hash(tuple(map(_key_of, starts)))
+    return _known.get(key) or _learn(key, starts)
+
+
+def _key_of(frame: FrameType | None, skipped: Any = MODULE_CALLS) -> int:
+    parts = []
+    while frame:
+        if frame.f_globals is skipped:  # Most frames are, and reading the code is audited.
+            parts.append(frame.f_lasti)
+        else:
+            parts += key_of(frame.f_code), frame.f_lasti
+        frame = frame.f_back
+    return hash(tuple(parts))
+
+
+def _learn(key: int, starts: list[FrameType | None]) -> Known:
+    if len(_known) > MOST_SITES:
+        _known.clear()
+    return _known.setdefault(key, _describe([_outwards(it) for it in starts]))
 
 
 def _outwards(frame: FrameType | None) -> list[FrameType]:

@@ -13,7 +13,7 @@ import torch
 
 from ..wire.job import Job
 
-TIMED_EVERY, WHOLE_COST = 64, 2.5  # calls; times the part of recording that is timed
+TIMED_EVERY, WHOLE_COST = 64, 3.0  # calls; times the part of recording that is timed
 CALLS_BETWEEN_LOOKS = 100_000  # a shorter run is cheaper to record than to repeat
 CALLS_OF_SET_UP = 5000  # where parameters and buffers are made
 PASSES_RECORDED = 8

@@ -1,0 +1,116 @@
+"""The short way to record the commonest call: the program's own, with no watcher at work.
+
+It leaves the same record as `Recorder.record` with fewer instructions, by doing in line what is
+usual. Any other argument or result goes to the methods that `record` uses.
+"""
+
+from __future__ import annotations
+
+import sys
+import time
+import types
+from typing import Any, Callable
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from . import sites
+from .events import WITH_AUTOGRAD, Event, Use, key_of, new_tuple
+from .ledger import GIVEN, PLAIN, Entry, Storage, storage_id
+from .skipping import TIMED_EVERY
+
+# Without keywords, or an underscore at an end of its name, none of these writes to an operand.
+BUILT_IN = (types.BuiltinFunctionType, types.MethodDescriptorType)
+
+
+def shortcut_for(recorder: Any) -> Callable[..., Any]:
+    """A closure, since its variables are quicker to read than attributes."""
+    ledger, skipping, module_record = recorder.ledger, recorder.skipping, recorder.modules.record_of
+    entries, entry_at, metas = ledger.entries, ledger.entries.get, ledger.usual_metas
+    numbers, drop, keep = ledger.numbers, ledger.drop, recorder.keep
+
+    def record(context: Any, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        try:
+            recorder.count = serial = recorder.count + 1
+            began = 0.0 if serial % TIMED_EVERY else time.perf_counter()
+            event, frame = Event(serial, function, name, "call", skipping.passes), sys._getframe(2)
+            event.site, depth, _ = sites.at(frame)
+            if depth >= 0:
+                while depth:
+                    frame, depth = frame.f_back, depth - 1  # type: ignore[assignment]
+                event.module = module_record(frame.f_locals["self"])
+            if event.mode is not WITH_AUTOGRAD:
+                event.switched = context.switches.get("autocast" if event.mode.grad else "grad")
+            uses, taken, addresses = event.uses, [], []  # type: Any, list[Any], list[Any]
+            encoded = []
+            for it in args:
+                if type(it) is Tensor or type(it) is Parameter:
+                    entry = entry_at(key_of(it))
+                    use = entry and entry.use
+                    if not (
+                        use
+                        and use.version == it._version
+                        and use.last_write is entry.storage.last_write
+                        and use.meta.requires_grad is it.requires_grad
+                    ):
+                        use, entry = ledger.use(it), entry or ledger.entry_of(it)
+                    encoded.append(GIVEN[len(uses)])
+                    uses.append(use)
+                    taken.append(it)
+                    addresses.append(entry.address)
+                else:
+                    encoded.append(it if type(it) in PLAIN else ledger.encode(it, uses, taken))
+            event.args = tuple(encoded)
+            if kwargs:
+                event.kwargs = ledger.encode(kwargs, uses, taken)
+            if began:
+                skipping.note_cost(time.perf_counter() - began)
+        except Exception:
+            recorder.give_up()
+            return function(*args, **kwargs)
+        context.running = event
+        try:
+            if recorder.progress is not None:
+                recorder.note_progress(event)
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            recorder.note_error(error, event, taken)
+            raise
+        finally:
+            context.running = None
+        try:
+            if kwargs or type(function) not in BUILT_IN or name[0] == "_" or name[-1] == "_":
+                recorder.note_writes(event, taken)
+            meta = None
+            if type(result) is Tensor and len(addresses) == len(uses):
+                try:
+                    address, key = storage_id(result), key_of(result)
+                    if address not in addresses and key not in entries:
+                        meta = metas[
+                            result.shape, result.stride(), result.dtype, result.device,
+                            result.requires_grad, result.is_leaf,
+                        ]  # fmt: skip
+                except Exception:  # It is of a new form, or has no storage, strides or fixed sizes.
+                    pass
+            if meta is None or event.mode.inference:
+                recorder.note_results(event, taken, result)
+            else:  # A new tensor of floats, with memory of its own.
+                entry = entries[key] = Entry(result, drop)
+                entry.storage = storage = Storage()
+                storage.number = entry.number = entry.counter = number = next(numbers)
+                entry.key, entry.address = key, address
+                entry.maker, entry.meta = event, meta
+                storage.last_write = entry.copied_at = None
+                entry.copy, version = (), result._version
+                entry.use = new_tuple(Use, (number, number, number, meta, version, event, None, (), ()))  # fmt: skip
+                made = new_tuple(Use, (number, number, number, meta, version, None, None, (), ()))
+                event.outputs = (((), made),)
+                if not meta.leaf:
+                    event.carries_graph = event.mode.grad
+            if event.outputs or event.writes:
+                keep(event)
+        except Exception:
+            recorder.give_up()
+        return result
+
+    return record
