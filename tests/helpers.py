@@ -19,7 +19,8 @@ from reducer.pipeline.explanation import explain
 from reducer.pipeline.facts import facts_of
 from reducer.pipeline.forking import lines_that_run
 from reducer.pipeline.observe import Observer
-from reducer.pipeline.shrinking import Choices, Shrinking
+from reducer.pipeline.request import Choices
+from reducer.pipeline.shrinking import Shrinking
 from reducer.probe.wire.job import Job
 from reducer.program.normalise import normalise
 from reducer.program.program import Program

@@ -23,7 +23,8 @@ from helpers import (
 import reducer
 from reducer.errors import ReduceError
 from reducer.files import write_atomically
-from reducer.pipeline.shrinking import Choices, Shrinking
+from reducer.pipeline.request import Choices
+from reducer.pipeline.shrinking import Shrinking
 
 # The wait cannot be edited away, and neither can the steps, so the search lasts.
 SLOW = (

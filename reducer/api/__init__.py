@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from reducer.pipeline.first_run import FirstRun
 from reducer.pipeline.outputs import Outputs
-from reducer.pipeline.reduction import Reduction
 from reducer.pipeline.request import Request
 from reducer.progress import Progress
 from reducer.result import Result
-from reducer.search.signature import Match
+from reducer.symptoms import Match
 
 StrPath = str | os.PathLike[str]
 
@@ -62,4 +62,7 @@ def reduce(
     )  # fmt: skip
     with ExitStack() as cleanup:
         outputs = cleanup.enter_context(Outputs(folder, output, json, html))
-        return Reduction(request, outputs, _progress or Progress(), cleanup).run(resume)
+        first = FirstRun(request, outputs, _progress or Progress(), cleanup, resume)
+        from reducer.pipeline.reduction import Reduction  # Loaded while the program ran.
+
+        return Reduction(first).run()

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from reducer import symptoms
 from reducer.errors import InputError, Missing, NoFailure
-from reducer.pipeline import checking, own_check
+from reducer.pipeline import checking
 from reducer.pipeline.observe import Observer
 from reducer.pipeline.request import FIRST_RUN_OVERRUN, Request
 from reducer.pipeline.state import State, digests_of
@@ -109,6 +109,8 @@ class Input:
                 f"none of the code under {request.folder} ran, so there is nothing to reduce"
             )
         if request.match in (None, "cause"):
+            from reducer.pipeline import own_check  # It needs libcst.
+
             observation = own_check.with_cause(observer, program, observation)
         data = [
             it

@@ -17,7 +17,7 @@ from reducer.files import take_lock, write_atomically
 from reducer.pipeline.state import StateFiles
 from reducer.probe.wire.trace import VALUES_FILE
 from reducer.program.program import Program
-from reducer.report import html, markdown
+from reducer.report import markdown
 from reducer.result import Result
 
 StrPath = str | os.PathLike[str]
@@ -120,6 +120,8 @@ class Outputs:
         if self.report is not None:
             write_atomically(self.report, markdown.report(result, self.folder))
         if self.html is not None:
+            from reducer.report import html  # Jinja is slow to load.
+
             write_atomically(self.html, html.page(result, self.folder))
         if self.saved is not None and result.complete:
             self.saved.remove()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from reducer import symptoms
@@ -12,42 +12,39 @@ from reducer.fixes.checks import CheckFixSearch
 from reducer.fixes.trial import FixSearch
 from reducer.pipeline import conclusion, environment
 from reducer.pipeline.explanation import explain
-from reducer.pipeline.inputs import Input, check_device
-from reducer.pipeline.outputs import Outputs
-from reducer.pipeline.request import Request
+from reducer.pipeline.first_run import FirstRun
 from reducer.pipeline.shrinking import Shrinking
-from reducer.pipeline.state import State
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
-from reducer.progress import Progress
 from reducer.result import Result
-from reducer.runner.log import RunLog
-from reducer.runner.runner import Runner, Ticket
+from reducer.runner.runner import Runner
 from reducer.search.oracle import Oracle, OutOfTime
 from reducer.search.signature import Signature
 
 
 class Reduction:
-    """Observe, shrink, verify, and try a fix."""
+    """From the first run on: shrink, verify, and try a fix."""
 
-    state: State
     oracle: Oracle
     shrinking: Shrinking
 
-    def __init__(
-        self, request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack
-    ) -> None:
-        self.request, self.outputs, self.ui, self.cleanup = request, outputs, ui, cleanup
-        outputs.refuse_inputs([request.file] if request.file else [])
-        self.log = RunLog(outputs.saved.runs if outputs.saved else None)
-        self.input = Input(request, self.log, ui)
-        self.runners: list[Runner] = []
-        self.versions: Ticket | None = None
-        self.began = request.began  # moved back by the time spent before --resume
-        ui.executions = lambda: self.log.count
+    def __init__(self, first: FirstRun) -> None:
+        self.first, self.request, self.outputs, self.ui = (
+            first,
+            first.request,
+            first.outputs,
+            first.ui,
+        )
+        self.state, self.input, self.log, self.began = (
+            first.state,
+            first.input,
+            first.log,
+            first.began,
+        )
+        self.runners = [first.runner]
 
-    def run(self, resume: bool) -> Result:
-        self.observe(resume)
+    def run(self) -> Result:
+        self.diagnose()
         try:
             try:
                 self.shrinking.run()
@@ -61,22 +58,10 @@ class Reduction:
             self.with_fix(result) if self.request.fix and self.input.recording is None else result
         )
 
-    def observe(self, resume: bool) -> None:
-        request, resumed = self.request, self._resumed(resume)
-        self.ui.stage("running the program")
-        runner = self.input.runner(request.settings, self.cleanup)
-        self.runners.append(runner)
-        if request.settings.device is not None:
-            check_device(runner, request.settings.device)
-        values_to = self.outputs.keep_values_of(
-            runner.workspace.values, resumed.best if resumed else None
-        )
-        self.state = self.input.first_state(
-            runner, resumed, lambda: self._collect_versions(runner), values_to
-        )
+    def diagnose(self) -> None:
+        request, runner = self.request, self.first.runner
         state, observation = self.state, self.state.observation
         assert observation is not None
-        self._collect_versions(runner)
         named = (it.rpartition("=")[2] for it in request.args)
         self.outputs.refuse_inputs([*state.digests, *observation.files_read, *named])
         runner.redirects = observation.redirects
@@ -101,18 +86,6 @@ class Reduction:
         self.shrinking.descent.began = self.began
         self._save_state(best)
 
-    def _resumed(self, resume: bool) -> State | None:
-        saved = self.outputs.saved
-        if resume and saved is not None and saved.state.exists():
-            state = saved.load(self.request.identity(), self.request.folder)
-            self.log.read_back(state.executions)
-            self.began -= state.seconds
-            return state
-        if resume:
-            self.ui.notice("there is no saved state to resume from, so this starts afresh")
-        self.log.remove()
-        return None
-
     def _still_failing(self, best: Program) -> Program:
         """One run of what was saved rebuilds its extensions, and shows how long it takes."""
         oracle = self.oracle
@@ -127,17 +100,12 @@ class Reduction:
         )
         return oracle.original
 
-    def _collect_versions(self, runner: Runner) -> None:
-        self.versions = self.versions or environment.start_collecting(
-            runner, "torch" in runner.modules
-        )
-
     def _passing_runner(self) -> Runner | None:
         request = self.request
         if request.passes_on is None:
             return None
         runner = self.input.runner(
-            replace(request.settings, interpreter=request.passes_on), self.cleanup
+            replace(request.settings, interpreter=request.passes_on), self.first.cleanup
         )
         self.runners.append(runner)
         job = Job(request.timeout, seed=self.state.seed, is_original=True)
@@ -176,7 +144,7 @@ class Reduction:
             replace(
                 result,
                 output=self.outputs.program,
-                environment=environment.collected(self.versions),
+                environment=environment.collected(self.first.versions),
             )
         )
         self.ui.written(result)

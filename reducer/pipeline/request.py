@@ -12,17 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from reducer.errors import InputError
-from reducer.pipeline.shrinking import Choices
 from reducer.runner.machine import cores
 from reducer.runner.runner import Settings
 from reducer.runner.target import Device, Interpreter
-from reducer.search.signature import Match
-from reducer.symptoms import Wanted
+from reducer.symptoms import Match, Wanted
 from reducer.symptoms.checks import CHECKS
 from reducer.symptoms.message import from_terminal, squeezed
 
 FIRST_RUN_OVERRUN = 10  # seconds past --max-time: without a first run there is no result at all
 MOST_DEFAULT_JOBS = 8  # further speculation is mostly thrown away
+
+
+@dataclass(frozen=True)
+class Choices:
+    flatten: bool = True
+    keep: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from reducer import symptoms
@@ -13,6 +13,7 @@ from reducer.passes.source.base import Pass
 from reducer.pipeline.checkpoints import Checkpoints
 from reducer.pipeline.facts import facts_of
 from reducer.pipeline.forking import lines_that_run
+from reducer.pipeline.request import Choices
 from reducer.program.normalise import normalise
 from reducer.program.program import Program
 from reducer.program.size import size_of
@@ -28,12 +29,6 @@ STEADY_RUNS = 6
 SLOW_CANDIDATE = 2.0  # seconds; where each edit means compiling again, only lines are joined
 SHORT_RUN = 60  # seconds; a longer original is not run again only to be sure
 NORMALISE_TRIES = 5  # in a race, chance alone rejects one good candidate in four
-
-
-@dataclass(frozen=True)
-class Choices:
-    flatten: bool = True
-    keep: tuple[str, ...] = ()
 
 
 class Shrinking:

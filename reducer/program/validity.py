@@ -7,8 +7,6 @@ import re
 import symtable
 import warnings
 
-import libcst as cst
-
 PROVIDED = frozenset(dir(builtins)) | {"__file__", "__builtins__", "__path__", "__class__"}
 DOTTED = re.compile(r"(?<![\w.])(?<!import )(?<!from )\w+(?:\.\w+)+")
 IMPORT = re.compile(r"^\s*(?:import|from) ([\w.]+)", re.MULTILINE)
@@ -26,6 +24,8 @@ def syntax_error(code: str, path: str = "<candidate>") -> SyntaxError | None:
 
 def parses(code: str) -> bool:
     """For syntax newer than this Python's, which libcst knows and the target may."""
+    import libcst as cst  # It is slow to load, and most inputs are read without it.
+
     try:
         cst.parse_module(code)
     except (cst.ParserSyntaxError, cst.CSTValidationError):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from reducer import symptoms
 from reducer.causes import diagnose
@@ -18,7 +17,6 @@ from reducer.runner.outcome import Outcome
 from reducer.symptoms.base import Finding, Symptom
 from reducer.symptoms.checks import Check
 
-Match = Literal["cause", "site", "node", "message"]
 Sites = dict[str, frozenset[Origin]]
 
 
@@ -27,13 +25,15 @@ class Signature:
     """The original's finding and diagnosis, and how much of them `--match` keeps."""
 
     wanted: symptoms.Wanted
-    match: Match
+    match: symptoms.Match
     finding: Finding
     diagnosis: Diagnosis
     original: Program
 
     @staticmethod
-    def of(finding: Finding, program: Program, wanted: symptoms.Wanted, match: Match) -> Signature:
+    def of(
+        finding: Finding, program: Program, wanted: symptoms.Wanted, match: symptoms.Match
+    ) -> Signature:
         return Signature(wanted, match, finding, diagnose(finding, program), program)
 
     @property

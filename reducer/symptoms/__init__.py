@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Literal
 
 from reducer.runner.outcome import Outcome
 from reducer.symptoms.base import Finding, Symptom
 from reducer.symptoms.checks import Check
+
+Match = Literal["cause", "site", "node", "message"]  # how much of a finding a result must keep
 
 
 def named(name: str) -> Symptom:

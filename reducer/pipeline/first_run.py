@@ -1,0 +1,61 @@
+"""The start of a reduction: see the program fail, or take up what an earlier one saved.
+
+Nothing here imports libcst, so the program starts without waiting for it.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from importlib import import_module
+
+from reducer.pipeline import environment
+from reducer.pipeline.inputs import Input, check_device
+from reducer.pipeline.outputs import Outputs
+from reducer.pipeline.request import Request
+from reducer.pipeline.state import State
+from reducer.progress import Progress
+from reducer.runner.log import RunLog
+from reducer.runner.runner import Ticket
+
+
+class FirstRun:
+    """Leaves `state`, with the failure in it, and the `runner` for all later runs."""
+
+    def __init__(
+        self, request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack, resume: bool
+    ) -> None:
+        self.request, self.outputs, self.ui, self.cleanup = request, outputs, ui, cleanup
+        outputs.refuse_inputs([request.file] if request.file else [])
+        self.log = RunLog(outputs.saved.runs if outputs.saved else None)
+        self.input = Input(request, self.log, ui)
+        self.versions: Ticket | None = None
+        self.began = request.began  # moved back by the time spent before --resume
+        ui.executions = lambda: self.log.count
+        resumed = self._resumed(resume)
+        ui.stage("running the program")
+        runner = self.runner = self.input.runner(request.settings, cleanup)
+        if request.settings.device is not None:
+            check_device(runner, request.settings.device)
+        values_to = outputs.keep_values_of(
+            runner.workspace.values, resumed.best if resumed else None
+        )
+        self.state = self.input.first_state(runner, resumed, self._meanwhile, values_to)
+        self._meanwhile()
+
+    def _resumed(self, resume: bool) -> State | None:
+        saved = self.outputs.saved
+        if resume and saved is not None and saved.state.exists():
+            state = saved.load(self.request.identity(), self.request.folder)
+            self.log.read_back(state.executions)
+            self.began -= state.seconds
+            return state
+        if resume:
+            self.ui.notice("there is no saved state to resume from, so this starts afresh")
+        self.log.remove()
+        return None
+
+    def _meanwhile(self) -> None:
+        """What can be done while the program runs."""
+        uses_torch = "torch" in self.runner.modules
+        self.versions = self.versions or environment.start_collecting(self.runner, uses_torch)
+        import_module("reducer.pipeline.reduction")
