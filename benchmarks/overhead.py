@@ -28,7 +28,8 @@ for wait in sys.stdin:
     print(time.perf_counter() - began, loss.item(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, flush=True)
 """
 RECORDER = [REDUCE + "-record"]
-LAYERS, STEP, WARM_UP, STEPS = 150, 0.1, 100, 300  # Each layer makes two calls.
+LAYERS, STEP = 150, 0.1  # Each layer makes two calls.
+WARM_UP, STEPS, TURN = 100, 300, 10  # steps
 # With the allocator's own thresholds, page faults vary more between runs than the recorder costs.
 STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
@@ -57,7 +58,10 @@ def compare(folder, name, width, options=()):
         recorded = start(cleanup, folder, [*RECORDER, *options, "--"], LAYERS, width)
         early = [(plain(), recorded()) for _ in range(WARM_UP)]
         wait = max(STEP - statistics.median(it[0] for it, _ in early), 0)
-        pairs = [(plain(wait), recorded(wait)) for _ in range(STEPS)]
+        pairs = []
+        for _ in range(STEPS // TURN):
+            turns = [[side(wait) for _ in range(TURN)] for side in (plain, recorded)]
+            pairs += zip(*turns, strict=True)
     assert all(one[1] == other[1] for one, other in pairs), "the recorder changed a loss"
     before, after = (1000 * sum(it[0] for it in side) / STEPS for side in zip(*pairs, strict=True))
     each = 1000 * (after - before) / (2 * LAYERS)

@@ -126,6 +126,9 @@ def _keep(
     recording = making.recording_of(finding, command, values)
     saved, program = making.save(recording, output, began), recording.quoted_program()
     terminal = Terminal(quiet=False, verbose=False)
-    terminal.explained(explain(recording.finding, diagnose(recording.finding, program), program))
+    diagnosis = diagnose(recording.finding, program)
+    if diagnosis.missing:
+        terminal.notice(diagnosis.gap)
+    terminal.explained(explain(recording.finding, diagnosis, program))
     terminal.say("Recorded. To reduce it, here or on another machine:")
     terminal.say(f"  reduce {shlex.quote(str(saved))}")

@@ -208,6 +208,13 @@ def test_a_nan_that_no_harmful_input_explains(bench, line, said, advice):
     assert search.descent.best.is_flat
 
 
+def test_labels_are_called_ignored_only_if_they_are(bench):
+    line = "loss = nn.functional.cross_entropy(y, torch.ones(5).long(), torch.zeros(2))"
+    explanation = bench.explanation(training(line), check="nan")
+    assert "cross_entropy" in str(explanation)
+    assert "ignored" not in str(explanation)
+
+
 def test_a_hook_that_leaks_into_a_nested_container_is_named(bench):
     before = "stats = {'sizes': []}\ndef note(layer, given, out):\n    stats['sizes'].append(out.norm())\n"
     code = training("loss = y.sum()", before).replace(

@@ -1,5 +1,6 @@
 """What the recorder keeps, and what it leaves alone."""
 
+import pytest
 from failures import HEAD
 from helpers import source
 
@@ -63,7 +64,7 @@ def test_copies_go_with_the_calls_that_held_them(bench):
     code = source("""
         from _reduce_probe import session
         x = torch.ones(3).long()
-        for _ in range(3000):
+        for _ in range(7000):
             x = x + 1
         print(len(session.instruments.recorder.ledger.copies) < 600)
     """)
@@ -87,6 +88,43 @@ def test_old_calls_that_a_graph_leads_to_are_kept(bench):
     """)
     steps = bench.explanation(HEAD + SMALL_WINDOW + code).steps
     assert [step.source for step in steps if step.role == "overwritten"] == ["y += 1"]
+
+
+@pytest.mark.parametrize(
+    ("made_at", "roles", "advice"),
+    [(100, ["saved", "kept", "freed", "carried", "needed"], "again in each step"), (50, ["saved", "needed"], "250 backward passes earlier")],
+    ids=["in the step that frees it", "before"],
+)  # fmt: skip
+def test_a_graph_that_was_freed_long_ago(bench, made_at, roles, advice):
+    code = source(f"""
+        w = torch.ones(1, requires_grad=True)
+        for step in range(301):
+            loss = (w * 2).tanh().sum()
+            if step == {made_at}:
+                prior = w.exp()
+            if step in (100, 300):
+                loss = loss + prior
+            loss.backward()
+    """)
+    explanation = bench.explanation(HEAD + SMALL_WINDOW + code)
+    assert [step.role for step in explanation.steps] == roles
+    assert advice in explanation.advice
+
+
+@pytest.mark.parametrize("calls_before", [0, 5000])
+def test_old_operands_and_a_size_at_fault_are_traced_to_their_lines(bench, calls_before):
+    code = source(f"""
+        [torch.ones(1) for _ in range({calls_before})]
+        places = nn.Parameter(torch.zeros(200, 4))
+        words = nn.Embedding(9, 4)
+        for length in range(1, 300):
+            ids = torch.zeros(3, length, dtype=torch.long)
+            (words(ids) + places[:length]).sum().backward()
+    """)
+    steps = bench.explanation(HEAD + SMALL_WINDOW + code).steps
+    said = {step.source.partition(" =")[0]: step.text for step in steps}
+    assert "`places` (shape (200, 4)" in said["places"]
+    assert "has the size 201" in said["ids"]
 
 
 def test_a_write_that_was_not_seen_is_not_made_up(bench):

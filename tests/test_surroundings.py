@@ -22,6 +22,12 @@ def test_files_above_the_working_folder(tmp_path):
     assert done.lines == ["1 // 0"]
 
 
+def test_a_crowded_folder_above_is_reached_though_the_source_does_not_name_it(tmp_path):
+    write(tmp_path, {"v": "0", "src/where": "../v", **{f"other{it}": "" for it in range(300)}})
+    done = reduce_code(tmp_path / "src", "1 // int(open(open('where').read()).read())\n")
+    assert done.lines == ["1 // 0"]
+
+
 def test_modules_imported_by_an_absolute_path_are_reduced(tmp_path):
     write(tmp_path, {"src/sharing.py": PLAIN})
     code = f"import sys\nsys.path.insert(0, {str(tmp_path / 'src')!r})\nimport sharing\n"

@@ -103,6 +103,10 @@ class Diagnosis:
     missing: str = ""  # a step that the trace does not hold
     keeps_forward: bool = True  # whether the call that made the failing node is part of the bug
 
+    @property
+    def gap(self) -> str:
+        return f"the recorded calls do not show {self.missing}, so the explanation lacks it"
+
 
 @dataclass(frozen=True)
 class Cause:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -14,6 +15,9 @@ SHAPES = (
     r"|channels|Expected (?:input |target )?(?:batch_)?size|[Dd]imension|should be the same|broadcast"
     r"|inconsistent tensor size|normalized_shape|should contain \d+ elements|equal size"
 )
+TWO_SIZES = re.compile(
+    r"\((\d+)\) (?:must|to) match [\w ]+ \((\d+)\)|size (\d+) but got size (\d+)"
+)
 INDICES = r"index out of range|out of bounds|device-side assert"
 DEVICES = r"same device|expected device|at least two devices|Input type \(torch\.[\w.]+Tensor\)|but got \w+ is on"
 
@@ -23,14 +27,35 @@ def _size(tensor: Tensor) -> object:
     return tensor.size
 
 
+def _is_trained(use: Use) -> bool:
+    return use.tensor.leaf and use.tensor.requires_grad
+
+
 def _decider(seen: Evidence, use: Use, form: Callable[[Tensor], object]) -> Use:
     """Back to the first tensor that had this form."""
     while maker := seen.trace.maker(use):
         same = [it for it in maker.uses if form(it.tensor) == form(use.tensor)]
-        if not same or (maker.kind == "layer" and same[0].tensor.leaf):
+        if not same or not same[0].site or (maker.kind == "layer" and same[0].tensor.leaf):
             break
         use = same[0]
     return use
+
+
+def _size_at_fault(seen: Evidence, use: Use) -> Iterator[Step]:
+    """Follow a size that the message names, for as long as only one dimension can be its source."""
+    found = TWO_SIZES.search(seen.message)
+    sizes = [int(it) for it in found.groups() if it] if found else []
+    own = [size for size in use.tensor.shape if size in sizes]
+    source = use
+    while len(own) == 1 and (maker := seen.trace.maker(source)):
+        having = [it for it in maker.uses for size in it.tensor.shape if size == own[0]]
+        if len(having) != 1 or not having[0].site or _is_trained(having[0]):
+            break
+        source = having[0]
+    stacks = (seen.trace.sites[it.site].stack[:1] for it in (source, use))
+    if len(set(stacks)) > 1:
+        text = f"{seen.named(source, 'a tensor')} has the size {own[0]} here, and passes it on"
+        yield seen.made("size", source, text, "context")
 
 
 def _operands(
@@ -46,6 +71,7 @@ def _operands(
         told.add(site)
         where = "" if use.tensor.device == "cpu" and form is _size else f", on {use.tensor.device}"
         what = f"{seen.named(use, 'an operand')} (shape {shape(use)}, {dtype(use)}{where})"
+        yield from _size_at_fault(seen, first)
         layer = seen.layer(maker)
         if layer is not None and layer.built[:1] != site:
             yield Step(

@@ -17,6 +17,11 @@ GENERAL_ADVICE = (
     "Add the losses and run backward once, or pass `retain_graph=True` to the first pass if both "
     "are meant to reach this part of the graph."
 )
+LONG_AGO = 8  # backward passes; more than one step makes
+OLD_GRAPH_ADVICE = (
+    "That part of the graph was built {:,} backward passes earlier. Compute it again where it is "
+    "used, or detach it if it should not be trained."
+)
 
 
 @dataclass
@@ -302,7 +307,9 @@ def diagnose(seen: Evidence) -> Diagnosis:
     if fork is None:
         saved = seen.in_forward("saved", f"{seen.said(seen.forward)} saves tensors for {seen.node}")
         steps = (saved, seen.raised(f"this backward pass comes to {seen.node} again"))
-        return Diagnosis(KIND, SUMMARY, steps, GENERAL_ADVICE, missing="the earlier backward pass")
+        passes = seen.failing.step - seen.forward.step if seen.forward and seen.failing else 0
+        advice = GENERAL_ADVICE if passes < LONG_AGO else OLD_GRAPH_ADVICE.format(passes)
+        return Diagnosis(KIND, SUMMARY, steps, advice, missing="the earlier backward pass")
     trace = seen.trace
     after = [it for it in fork.later if trace.position[it] > trace.position[fork.freed]]
     if renewed := next((it for it in after if seen.is_same_line(it, fork.kept)), None):

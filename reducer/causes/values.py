@@ -31,6 +31,7 @@ ADVICE = (
 )
 
 
+USUALLY_IGNORED = "-100"
 SPREADS = ("std", "var", "std_mean", "var_mean")
 NOTHING_COUNTED = {
     "one element": "Skip batches of one element, or pass `correction=0`.",
@@ -50,15 +51,18 @@ def nothing_counted(call: Call) -> str:
         return "no elements"
     if call.name in SPREADS and first.size == results[0].tensor.size:
         return "one element"
-    return "only ignored labels" if call.name in ("cross_entropy", "nll_loss") else ""
+    if call.name in ("cross_entropy", "nll_loss") and len(call.uses) > 1:
+        labels, ignored = call.uses[1].tensor, call.kwargs.get("ignore_index")
+        if labels.lowest == labels.highest == (ignored.text if ignored else USUALLY_IGNORED):
+            return "only ignored labels"
+    return ""
 
 
 def harmful(call: Call) -> tuple[Use | None, str]:
     """The operand and the class of value that matter: `sqrt(0)` is not `sqrt(-1)`."""
     name, floats = call.name.strip("_"), [it for it in call.uses if not it.tensor.is_discrete]
     if counted := nothing_counted(call):
-        has_labels = counted == "only ignored labels" and len(call.uses) > 1
-        return call.uses[1 if has_labels else 0], counted
+        return call.uses[1 if counted == "only ignored labels" else 0], counted
     classes = ["NaN", "infinity", *["negative values"] * (name in ROOTS), "zeros"]
     for held in classes:
         for use in reversed(floats) if name in DIVISIONS else floats:

@@ -14,6 +14,7 @@ from reducer.probe.wire.report import Numbers
 from reducer.program.program import Program
 from reducer.result import Fix
 from reducer.symptoms.base import Finding
+from reducer.symptoms.checks import FIRST_PASSES
 
 PASSES_PAST_THE_ALARM = 12  # more than any watcher waits before it raises one
 
@@ -28,7 +29,7 @@ class CheckFixSearch(FixSearch):
             is_original=True,
             most_passes=passes,
             watch=("numbers", *self.signature.symptom.watch),
-            record_first=3,
+            record_first=FIRST_PASSES,
             checks_to_stop=1,
         )
 

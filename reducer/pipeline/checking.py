@@ -11,9 +11,7 @@ from reducer.pipeline.observe import Observer
 from reducer.program.program import Program
 from reducer.runner.outcome import Outcome
 from reducer.search.observation import Observation
-from reducer.symptoms.checks import CHEAP, CHECKS, COSTLY
-
-FIRST_PASSES = 3  # Always recorded. Later ones are recorded only when a watcher asks.
+from reducer.symptoms.checks import CHEAP, CHECKS, COSTLY, FIRST_PASSES
 
 
 def watched(

@@ -70,9 +70,7 @@ class Reduction:
             observation.finding, state.original, request.wanted, state.request["--match"]
         )
         if signature.diagnosis.missing and observation.finding.trace.calls:
-            self.ui.notice(
-                f"the recorded calls do not show {signature.diagnosis.missing}, so the explanation lacks it"
-            )
+            self.ui.notice(signature.diagnosis.gap)
         if signature.diagnosis.kind != "unknown" or observation.finding.is_recorded:
             self.ui.explained(explain(observation.finding, signature.diagnosis, state.original))
         oracle = self.oracle = Oracle(runner, observation, signature, self.outputs.name, self.ui)

@@ -16,21 +16,18 @@ from reducer.program.program import Program
 
 LARGEST_COPY = 1 << 20  # bytes; a larger file is linked, and copied only when written
 COPY_BYTES, COPY_ENTRIES = 32 << 20, 500  # per run; past these, folders are linked whole
-LEVELS_ABOVE, LINKS_ABOVE = 3, 200  # folders above the project; entries in each
+LINKS_ABOVE = (5000, 200, 200)  # the most entries in each folder above the project, nearest first
 NEVER_COPIED = frozenset({".git", ".hg", ".tox", "node_modules", "site-packages"})
 LEFT_OUT = re.compile(r"__pycache__|\..*\.(partial|state\.json)")
-REACHES_UP = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\([\w.]*dirname""")
 
 
 class Workspace:
     def __init__(self, folder: Path, program: Program, scratch: Path) -> None:
         homes = [folder, *((folder / path).resolve().parent for path in program.sources)]
         self.project = self.root = Path(os.path.commonpath(homes))
-        if REACHES_UP.search(program.code) or any("../" in arg for arg in program.argv[1:]):
-            self.project = self.root = self.root.parent
         # Paths such as ../../data must lead somewhere, whichever file they come from.
-        for parent in list(self.root.parents)[:LEVELS_ABOVE]:
-            if not os.access(parent, os.R_OK) or len(os.listdir(parent)) > LINKS_ABOVE:
+        for parent, most in zip(self.root.parents, LINKS_ABOVE, strict=False):
+            if not os.access(parent, os.R_OK) or len(os.listdir(parent)) > most:
                 break
             self.root = parent
         self.users_root, self.scratch = self.root, scratch
@@ -90,7 +87,8 @@ class Workspace:
 
     def visible(self) -> list[str]:
         """The entries that `data=None` stands for, as paths from the working folder."""
-        folders = dict.fromkeys([*self.homes, self.project.relative_to(self.users_root)])
+        project = self.project.relative_to(self.users_root)
+        folders = dict.fromkeys([*self.homes, project, project.parent])
         paths = [folder / name for folder in folders for name in self._names(folder)]
         outer = {parent for home in self.homes for parent in (home, *home.parents)}
         return [os.path.relpath(path, self.cwd) for path in paths if path not in outer]

@@ -10,6 +10,7 @@ from reducer.symptoms.base import Finding, Symptom
 
 # Most harmful first: that is the one which `--check all` reduces.
 CHEAP, COSTLY = ("nan", "no-grad", "leak", "warning"), ("wrong-grad", "compile")
+FIRST_PASSES = 3  # Always recorded. Later ones are recorded only when a watcher asks.
 CHECKS = ("nan", "wrong-grad", "no-grad", "compile", "leak", "warning")
 ON_EACH_STEP = """\
 import torch

@@ -48,8 +48,11 @@ def export(recorder: Recorder, marks: dict[str, Any], running: list[Any]) -> Tra
     wrappers = {it.function.identity: it.function for it in recorder.recent if it.kind == "wrapped"}
     for wrapper in wrappers.values():
         wrapper.run_eagerly()
-    writes = (entry.storage.last_write for entry in list(recorder.ledger.entries.values()))
-    starts = [*recorder.recent, *recorder.passes, *marked.values(), *filter(None, writes)]
+    live = list(recorder.ledger.entries.values())
+    older = [it.storage.last_write for it in live] + [
+        getattr(it, "first_pass", None) for it in live
+    ]
+    starts = [*recorder.recent, *recorder.passes, *marked.values(), *filter(None, older)]
     with torch._C.DisableTorchFunction():
         return Exporter(recorder, wrappers, slicing.reachable(starts), marked, running).trace()
 

@@ -19,6 +19,7 @@ COPY_BUDGET = 128 << 20  # bytes of tensor values, all on the CPU
 LARGEST_COPY = 1 << 20  # elements
 COPY_OVERHEAD = 1024  # bytes that even an empty copy costs
 EARLY_TENSORS, SMALL = 10_000, 10_000  # elements. A small script's values cost little to keep.
+NEWEST_TENSORS = 200  # among which one is looked for that has outlived its step
 MOST_METAS = 10_000
 FEW_ITEMS, MOST_NUMBERS = 4, 1000  # in an argument; more is a data set, which its tensor stands for
 PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
@@ -67,6 +68,7 @@ class Entry(weakref.ref):  # type: ignore[type-arg]
         "copied_at",
         "copy",
         "counter",
+        "first_pass",
         "key",
         "maker",
         "meta",
@@ -79,6 +81,7 @@ class Entry(weakref.ref):  # type: ignore[type-arg]
     copied_at: Any
     copy: Any
     counter: int
+    first_pass: Event  # set only once that pass is no longer recent
     key: int
     maker: Event | None
     number: int
@@ -124,6 +127,15 @@ class Ledger:
 
     def entry_of(self, tensor: Any) -> Entry:
         return self.entries.get(key_of(tensor)) or self.bind(tensor, None, None)
+
+    def tie_to_survivor(self, backward: Event) -> bool:
+        """Keep a pass for as long as a graph of its step lives: a later one may come to it again."""
+        is_tied = False
+        for entry in list(itertools.islice(reversed(self.entries.values()), NEWEST_TENSORS)):
+            maker = entry.maker
+            if maker and maker.carries_graph and maker.step == backward.step:
+                entry.first_pass, is_tied = backward, True
+        return is_tied
 
     def meta(self, tensor: Any) -> Meta:
         fields = meta_of(tensor)

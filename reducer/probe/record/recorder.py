@@ -26,7 +26,7 @@ from .ledger import Ledger, address_of
 from .modules import Modules
 from .nodes import NodeTracker, is_engine
 from .shortcut import shortcut_for
-from .skipping import TIMED_EVERY, Absence, Skipping
+from .skipping import CALLS_OF_SET_UP, TIMED_EVERY, Absence, Skipping
 
 RECENT_CALLS = 20_000  # kept whether or not anything leads to them
 RECENT_PASSES = 1000  # of backward, likewise
@@ -268,7 +268,12 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         while len(recent) > self.window:
             oldest = recent.popleft()
             # Autograd holds a graph's history too, so keeping that adds only in proportion.
-            if not oldest.carries_graph and oldest.kind not in PASSES:
+            # Set-up is short, and says where parameters and buffers come from.
+            if (
+                not oldest.carries_graph
+                and oldest.kind not in PASSES
+                and oldest.serial > CALLS_OF_SET_UP
+            ):
                 oldest.forget_sources()
 
     def keep_pass(self, event: Event) -> None:
@@ -278,7 +283,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             spanned = self.ended - passes[-STEADY_PASSES - 1].ended
             self.window = min(max(spanned, STEADY_CALLS), RECENT_CALLS)
         while len(passes) > 2 and passes[0].ended < self.ended - self.window:
-            passes.popleft().forget_sources()
+            oldest = passes.popleft()
+            if not self.ledger.tie_to_survivor(oldest):
+                oldest.forget_sources()
 
     def note_writes(self, event: Event, taken: list[Any]) -> None:
         if event.kind == "step":
