@@ -101,6 +101,9 @@ def no_failure(outcome: Outcome, wanted: symptoms.Wanted, runs: int) -> NoFailur
     if failure is None and outcome.code:
         text += "\nOnly an exception, a crash or a hang counts; an exit status and a message do not"
     shown = failure.traceback if failure else ""
+    if outcome.ended == "timeout":  # Its standard error ends with our dumps of its stack.
+        text += "\nIf it needs longer to fail, raise --max-time or --timeout; if it is stuck, pass --hang SECONDS"
+        shown = outcome.stdout or "\n"
     tail = (shown or outcome.stderr or outcome.stdout).strip().splitlines()[-12:]
     ending = "passed" if outcome.passed else "differs" if outcome.ended == "exit" else "other"
     return NoFailure("\n".join([text, *(f"  {line[:300]}" for line in tail)]), ending)

@@ -31,7 +31,7 @@ from reducer.search.signature import Signature
 from reducer.symptoms.message import masked
 
 SLOWDOWN, GRACE_SECONDS = 4, 6.0  # the grace covers an import that the server has not made
-HEAPS = 8
+HEAPS, HEAPS_IF_STEADY = 8, 6  # layouts that a crash is tried on; fewer once none has spared it
 LOOKAHEAD = 4  # candidates per job that may finish behind a slow one
 SHARED_GPU = 0.1  # of its memory; a program that takes more runs alone
 UNGUARDED_LOAD = re.compile(VALUES_FILE + r'"(?!, weights_only=True)')  # it would unpickle anything
@@ -362,10 +362,12 @@ class Oracle:
     def _crashes_on_other_heaps(self, program: Program) -> bool:
         """At least as often as the last program that was kept."""
         misses, jobs = 0, (replace(self.job(), stir_heap=1 + it) for it in range(HEAPS))
-        for outcome in self.outcomes(program, jobs, "repeat"):
+        for count, outcome in enumerate(self.outcomes(program, jobs, "repeat"), 1):
             misses += not self.has_message(outcome)
             if misses > self._heaps_missed:
                 return False
+            if count == HEAPS_IF_STEADY and not self._heaps_missed:
+                break
         self._heaps_missed = misses
         return True
 

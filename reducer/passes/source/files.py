@@ -12,7 +12,9 @@ def drop_data_files(program: Program, facts: Facts) -> Iterator[Program]:
     yield replace(program, data=())
     if data is None:
         yield replace(program, data=facts.data_read(program))
-        yield replace(program, data=tuple(filter(program.is_data, facts.files_visible)))
+        visible = tuple(filter(program.is_data, facts.files_visible))
+        yield replace(program, data=tuple(it for it in visible if not it.startswith("../")))
+        yield replace(program, data=visible)
         return
     size = len(data) // 2
     while size:
