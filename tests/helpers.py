@@ -60,6 +60,10 @@ def program_of(code, name="failing.py"):
     return Program.single(name, Text.of_file(source(code), name))
 
 
+def added(fix):
+    return [line[1:].strip() for line in fix.diff.splitlines()[2:] if line.startswith("+")]
+
+
 def write(folder, files):
     for name, code in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,7 @@ import re
 import pytest
 import yaml
 from failures import FAILURES, HEAD
-from helpers import CAUSES, ROOT, source
-
-
-def added(fix):
-    return [line[1:].strip() for line in fix.diff.splitlines()[2:] if line.startswith("+")]
+from helpers import CAUSES, ROOT, added, source
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ REFUSED = {
     "sparse_gradient": "e = nn.Embedding(2, 2, sparse=True); e(torch.tensor(0)).sum().backward(); torch.optim.Adam(e.parameters()).step()",
     "sparse_tensor": "torch.ones(2).to_sparse().cumsum(0)",
     "missing_derivative": "torch.func.jvp(lambda it: torch.cdist(it[None], it[None]), (x,), (x,))",
+    "values": "nn.functional.binary_cross_entropy(x * 2, torch.ones(2))",
     "index": "nn.Embedding(3, 2)(torch.tensor([5]))",
     "shape": "x @ torch.ones(3)",
     "device": "x + torch.ones(2, device='meta')",
@@ -114,3 +115,29 @@ def test_each_error_that_users_meet_has_a_cause(bench, kind):
     diagnosis = bench.oracle(HEAD + GRAD + REFUSED[kind] + "\n").signature.diagnosis
     assert diagnosis.kind == kind
     assert diagnosis.advice
+
+
+def test_a_batch_of_one_is_followed_to_the_data_and_not_to_a_bias(bench):
+    code = HEAD + source("""
+        net = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5))
+        batch = torch.ones(9, 3)[8:]
+        net(batch)
+    """)
+    assert bench.explanation(code).steps[0].source.startswith("batch = ")
+
+
+def test_strides_are_followed_to_the_transpose(bench):
+    code = HEAD + "turned = torch.ones(2, 3).T\ntwice = turned * 2\ntwice.view(6)\n"
+    assert bench.explanation(code).steps[0].source.startswith("turned = ")
+
+
+@pytest.mark.parametrize(
+    ("between", "advice"),
+    [
+        ("with torch.no_grad(): x = x - 0.1 * x.grad", "Update a parameter in place"),
+        ("torch.set_grad_enabled(False)", "Autograd is still off"),
+    ],
+)
+def test_the_advice_fits_why_autograd_was_off(bench, between, advice):
+    code = f"{HEAD}{GRAD}x.sum().backward()\n{between}\nx.sum().backward()\n"
+    assert bench.explanation(code).advice.startswith(advice)

@@ -184,3 +184,7 @@ def test_a_pass_that_raises_is_dropped(bench):
     descent.run(PASSES["drop unused"])
     assert descent.best.code == "1 / 0\n"
     assert descent.ui.notices == ["dropped the pass 'faulty', which raised IndexError('oops')"]
+
+
+def test_a_class_whose_body_fails_outlives_its_last_reader(bench):
+    assert "Settings]" not in bench.reduced("class Settings:\n    rate = 1 / 0\nall = [Settings]\n")

@@ -101,6 +101,7 @@ class Diagnosis:
     script: Text | None = None  # a whole program, for a cause that lies in no call
     control: Control | None = None
     missing: str = ""  # a step that the trace does not hold
+    needs_source: bool = False  # whether Python code raises, which the calls alone cannot show
     keeps_forward: bool = True  # whether the call that made the failing node is part of the bug
 
     @property
@@ -152,7 +153,8 @@ class Evidence:
         if layer := self.layer(call):
             article = "an" if layer.kind.startswith(tuple("AEIO")) else "a"
             name = layer.name.replace("._orig_mod", "")  # what `torch.compile` wraps it in
-            return f"`{name}` ({article} `{layer.kind}`)" if name else f"the `{layer.kind}`"
+            is_named = name not in ("", layer.kind)
+            return f"`{name}` ({article} `{layer.kind}`)" if is_named else f"the `{layer.kind}`"
         through = self.trace.sites[call.site].through.removesuffix(".__init__")
         return f"`{through}`" if through else SPOKEN.get(call.name, f"`{call.name}`")
 

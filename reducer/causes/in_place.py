@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from reducer.causes import edits
+from reducer.causes import edits, old_history
 from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, shape
+from reducer.causes.fork import find_fork
 from reducer.probe.wire.trace import Call, Use
 from reducer.program.syntax import method_name
 from reducer.program.text import Edit
@@ -77,6 +79,29 @@ def _remedies(seen: Evidence, write: Call, forward: Call, is_result: bool) -> It
     yield Remedy("clone what is saved", forward.stack, clone, REFERENCE)
 
 
+def _with_old_history(seen: Evidence, forward: Call, found: Diagnosis) -> Diagnosis:
+    """`retain_graph=True` in a training loop turns a second backward into this error."""
+    fork = find_fork(seen, forward, seen.failing, was_retained=True) if seen.failing else None
+    if fork is None or seen.failing is None or not seen.is_same_line(fork.freed, seen.failing):
+        return found
+    old = old_history.in_place_of_itself(seen, fork) or old_history.across_steps(seen, fork)
+    if old is None or old.loop is None:
+        return found
+    told = {it.role: replace(it, weight="context") for it in old.steps}
+    *before, write, needed = (replace(it, is_culprit=False) for it in found.steps)
+    kept, carried = ([told[it]] if it in told else [] for it in ("kept", "carried"))
+    return replace(
+        found,
+        summary="A graph from an earlier step is used again, after its weights have been updated.",
+        steps=(*before, *kept, write, *carried, needed),
+        advice=f"{old.advice} Keeping the graph from one step to the next only hides that.",
+        traits=(*found.traits, *old.traits),
+        also=old.also,
+        loop=replace(old.loop, calls=old.loop.calls | {it for it in [write.call] if it}),
+        remedies=tuple(replace(it, reference=it.reference and REFERENCE) for it in old.remedies),
+    )
+
+
 def diagnose(seen: Evidence) -> Diagnosis:
     summary, forward = "A tensor that backward needs is overwritten first.", seen.forward
     needed = seen.raised(f"{seen.node} needs the saved value here")
@@ -104,7 +129,8 @@ def diagnose(seen: Evidence) -> Diagnosis:
     is_particular = write.kind == "step" or {"max_norm", "inplace"} & write.kwargs.keys()
     traits = (write.name.strip("_"),) if is_particular else ()
     remedies = tuple(_remedies(seen, write, forward, is_result))
-    return Diagnosis("in_place", summary, steps, advice, traits=traits, remedies=remedies)
+    plain = Diagnosis("in_place", summary, steps, advice, traits=traits, remedies=remedies)
+    return _with_old_history(seen, forward, plain) if advice == STEP_ADVICE else plain
 
 
 CAUSES = [Cause("modified by an inplace operation", diagnose)]

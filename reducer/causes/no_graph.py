@@ -14,6 +14,7 @@ CUT_ADVICE = (
     "Keep the loss a differentiable function of the parameters: no `detach`, `.data`, `no_grad`, "
     "`argmax`, NumPy or new tensor on the way."
 )
+NEAR = 6  # calls before a cut
 
 
 def takes_only_form(call: Call) -> bool:
@@ -49,6 +50,22 @@ def trait_of(cut: Call) -> str:
     return cut.name if cut.mode.grad else "autograd off"
 
 
+def _advice(seen: Evidence, cut: Call) -> str:
+    if cut.mode.grad:
+        return CUT_ADVICE
+    if seen.failing is not None and not seen.failing.mode.grad:
+        return (
+            "Autograd is still off at the backward pass. Turn it on again first, with "
+            "`torch.enable_grad()` or `torch.set_grad_enabled(True)`."
+        )
+    if any(it.kind == "get" and it.name == "grad" for it in seen.trace.ancestry(cut.uses)[:NEAR]):
+        return (
+            "Update a parameter in place, as in `w -= rate * w.grad`. Assigning the result makes "
+            "a new tensor, which needs no gradient."
+        )
+    return CUT_ADVICE
+
+
 def no_grad_fn(seen: Evidence) -> Diagnosis:
     summary = "The value to differentiate is not connected to anything that needs a gradient."
     needed = seen.raised("backward is asked to start from that value")
@@ -61,7 +78,8 @@ def no_grad_fn(seen: Evidence) -> Diagnosis:
     # Targets and masks are cut on purpose; a cut of floating values is the likelier mistake.
     cuts.sort(key=lambda it: all(use.tensor.dtype == "torch.bool" for use in it.outputs))
     if cuts:
-        return replace(base, steps=(*cutting(seen, cuts[0]), needed), traits=(trait_of(cuts[0]),))
+        steps, advice = (*cutting(seen, cuts[0]), needed), _advice(seen, cuts[0])
+        return replace(base, steps=steps, advice=advice, traits=(trait_of(cuts[0]),))
     switches = (
         it for it in history if it.name in ("requires_grad", "requires_grad_") and it.writes
     )
@@ -80,6 +98,15 @@ def no_grad_fn(seen: Evidence) -> Diagnosis:
     )
 
 
+def cut_between(seen: Evidence, tensor: Use, backward: Call | None) -> Call | None:
+    for call in filter(is_cut, seen.trace.ancestry(seen.roots(backward))):
+        if any(
+            use.value == tensor.value for it in (call, *seen.graph_of(call.uses)) for use in it.uses
+        ):
+            return call
+    return None
+
+
 def _unused(seen: Evidence, failing: Call) -> Use | None:
     asked = failing.tensors(1, "inputs")
     index = re.search(r"at index (\d+)", seen.message)
@@ -94,23 +121,16 @@ def unused_input(seen: Evidence) -> Diagnosis:
     needed, failing = seen.raised("its gradient is asked for here"), seen.failing
     unused = _unused(seen, failing) if failing else None
     name = seen.named(unused)
-    if unused and failing:
-        for call in seen.trace.ancestry(seen.roots(failing)):
-            sources = [call, *seen.graph_of(call.uses)] if is_cut(call) else []
-            if any(use.value == unused.value for it in sources for use in it.uses):
-                made = seen.made(
-                    "unused", unused, f"{name} reaches the output only by way of the cut"
-                )
-                steps = (made, *cutting(seen, call), needed)
-                summary = "A gradient is asked for a tensor that is cut off from the output."
-                return Diagnosis(
-                    "unused_input",
-                    summary,
-                    steps,
-                    CUT_ADVICE,
-                    traits=(trait_of(call),),
-                    subject=unused,
-                )
+    if unused and (cut := cut_between(seen, unused, failing)):
+        made = seen.made("unused", unused, f"{name} reaches the output only by way of the cut")
+        return Diagnosis(
+            "unused_input",
+            "A gradient is asked for a tensor that is cut off from the output.",
+            (made, *cutting(seen, cut), needed),
+            CUT_ADVICE,
+            traits=(trait_of(cut),),
+            subject=unused,
+        )
     made = replace(
         seen.made("unused", unused, f"{name} takes no part in computing the output"),
         is_culprit=True,

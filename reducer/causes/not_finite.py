@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Step
-from reducer.causes.values import advice_for, harmful
+from reducer.causes.values import advice_for, harmful, range_of
 from reducer.probe.wire.trace import Call, Use
 
 HIDING = ("where", "masked_fill", "nan_to_num", "getitem")
@@ -79,20 +79,6 @@ def _culprit(seen: Evidence) -> tuple[Call | None, bool]:
     return seen.forward, bool(_holds(results, "NaN") or _holds(results, "infinity"))
 
 
-def _range(use: Use | None) -> str:
-    tensor = use.tensor if use else None
-    if (
-        tensor is None
-        or tensor.lowest is None
-        or tensor.highest is None
-        or "float" in tensor.lowest + tensor.highest
-    ):
-        return ""
-    if tensor.lowest == tensor.highest:
-        return f"; it holds only {float(tensor.lowest):.4g}"
-    return f"; its values run from {float(tensor.lowest):.4g} to {float(tensor.highest):.4g}"
-
-
 def diagnose(seen: Evidence) -> Diagnosis:
     harm = replace(seen.raised(seen.message, "harmed"), weight="context")
     if found := _in_the_data(seen, harm):
@@ -117,7 +103,9 @@ def diagnose(seen: Evidence) -> Diagnosis:
         source = _first_maker(seen, use, held)
         steps.append(seen.at("input", source, f"{seen.said(source)} makes that infinity", "cause"))
     else:
-        steps.append(seen.made("input", use, f"its input comes from here{_range(use)}", "context"))
+        steps.append(
+            seen.made("input", use, f"its input comes from here{range_of(use)}", "context")
+        )
     steps += seen.blame("forward", culprit, text, use)
     values = {it.value for it in results}
     takers = (it for it in seen.trace.since(culprit) if any(use.value in values for use in it.uses))

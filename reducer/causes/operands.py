@@ -14,9 +14,10 @@ SHAPES = (
     r"shapes? (?:cannot|\S+ is invalid|mismatch|of the mask)|[Ss]izes? (?:of tensor|mismatch)|must match"
     r"|channels|Expected (?:input |target )?(?:batch_)?size|[Dd]imension|should be the same|broadcast"
     r"|inconsistent tensor size|normalized_shape|should contain \d+ elements|equal size"
+    r"|Expected hidden\S* size|Kernel size can't be greater|input\.size\(-1\)"
 )
 TWO_SIZES = re.compile(
-    r"\((\d+)\) (?:must|to) match [\w ]+ \((\d+)\)|size (\d+) but got size (\d+)"
+    r"\((\d+)\) (?:must|to) match [\w ]+ \((\d+)\)|size (\d+) but got size (\d+)|more than (1) value"
 )
 INDICES = r"index out of range|out of bounds|device-side assert"
 DEVICES = r"same device|expected device|at least two devices|Input type \(torch\.[\w.]+Tensor\)|but got \w+ is on"
@@ -35,6 +36,8 @@ def _decider(seen: Evidence, use: Use, form: Callable[[Tensor], object]) -> Use:
     """Back to the first tensor that had this form."""
     while maker := seen.trace.maker(use):
         same = [it for it in maker.uses if form(it.tensor) == form(use.tensor)]
+        if form is _size and len(maker.uses) > 1:  # A batch of one has the size of a bias.
+            same = [it for it in same if not _is_trained(it)]
         if not same or not same[0].site or (maker.kind == "layer" and same[0].tensor.leaf):
             break
         use = same[0]
@@ -164,7 +167,7 @@ def anything(seen: Evidence) -> Diagnosis:
     steps = (seen.in_forward("forward", f"this makes {seen.node}"), seen.raised(text, "raised"))
     return Diagnosis(
         "unknown",
-        "These lines are left when all that the failure can do without is gone.",
+        "No known cause fits this failure.",
         steps,
         party="unknown",
     )
@@ -179,6 +182,16 @@ CAUSES = [
             "Tensors on different devices meet.",
             "Move the tensor where it is made; in a module, register it as a buffer so that `.to()` moves it.",
             lambda it: it.device,
+        ),
+        rank=2,
+    ),
+    Cause(
+        "more than 1 value per channel",
+        _with_operands(
+            "shape",
+            "A batch of one is normalised in training mode.",
+            "Skip such batches, as `drop_last=True` does for a loader's last one, or call `eval()` if this is not training.",
+            _size,
         ),
         rank=2,
     ),

@@ -32,9 +32,7 @@ def suspects(trace: Trace) -> Iterator[tuple[Call, str]]:
             yield call, "write"
 
 
-def diagnose(seen: Evidence) -> Diagnosis | None:
-    if not seen.finding.own_check:
-        return None
+def _found(seen: Evidence) -> Diagnosis:
     culprit, form = seen.trace.marked("culprit"), seen.finding.detail("form")
     failed = seen.raised("the program's own check fails here", "check")
     if culprit is None:
@@ -58,6 +56,11 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         remedies=(),
         control=control,
     )
+
+
+def diagnose(seen: Evidence) -> Diagnosis | None:
+    """The check reads the program's variables, so its text is what is reduced."""
+    return replace(_found(seen), needs_source=True) if seen.finding.own_check else None
 
 
 CAUSES = [Cause("", diagnose, rank=-1)]

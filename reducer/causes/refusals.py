@@ -26,6 +26,7 @@ class Refusal:
         use = next((it for it in uses if self.is_refused and self.is_refused(it.tensor)), None)
         is_inherited = self.weight == "context" and self.making in (HISTORY, NEEDS)
         first = _before_views(seen, use) if use and is_inherited else use
+        first = _first_strided(seen, use) if use and self.kind == "view_of_strided" else first
         made = seen.made("made", first, f"{seen.named(use)} {self.making}", self.weight)
         owner = seen.trace.owners.get(seen.failing.within) if seen.failing else None
         steps = (
@@ -45,6 +46,13 @@ def _before_views(seen: Evidence, use: Use) -> Use:
         if base.storage == use.storage and is_alike and not base.tensor.leaf:
             return _before_views(seen, base)
     return use
+
+
+def _first_strided(seen: Evidence, use: Use) -> Use:
+    """Most calls hand their input's order in memory on to their result."""
+    maker = seen.trace.maker(use)
+    strided = [it for it in maker.uses if it.tensor.strides is not None] if maker else []
+    return _first_strided(seen, strided[0]) if strided else use
 
 
 def _has_history(tensor: Tensor) -> bool:

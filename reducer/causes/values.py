@@ -71,6 +71,20 @@ def harmful(call: Call) -> tuple[Use | None, str]:
     return None, ""
 
 
+def range_of(use: Use | None) -> str:
+    tensor = use.tensor if use else None
+    if (
+        tensor is None
+        or tensor.lowest is None
+        or tensor.highest is None
+        or "float" in tensor.lowest + tensor.highest
+    ):
+        return ""
+    if tensor.lowest == tensor.highest:
+        return f"; it holds only {float(tensor.lowest):.4g}"
+    return f"; its values run from {float(tensor.lowest):.4g} to {float(tensor.highest):.4g}"
+
+
 def advice_for(call: Call | None, overflows: bool = False) -> str:
     if call and (counted := nothing_counted(call)):
         return NOTHING_COUNTED[counted]

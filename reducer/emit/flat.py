@@ -36,7 +36,8 @@ def flatten(finding: Finding, diagnosis: Diagnosis, plan: Plan, sources: Sources
         writer.write(top, call)
     if plan.loop is not None:
         round_ = Block(top, variables=top.variables, latest=top.latest, is_loop=True)
-        for call in (it for it in calls if trace.position[it] >= start):
+        repeated = (it for it in calls if trace.position[it] >= start)
+        for call in sorted(repeated, key=lambda it: it.kind == "step"):  # A step ends a round.
             writer.write(round_, call)
         top.lines.append(
             Line(Text.new("for _ in range(2):\n", CHECK) + round_.text().indented(INDENT))

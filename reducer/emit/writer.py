@@ -85,7 +85,7 @@ class Writer:
         if not self.plan.bridges or (use.tensor.leaf and use.tensor.requires_grad):
             return None
         follow = (lambda it: it.tensor.requires_grad) if use.tensor.requires_grad else bool
-        for call in self.trace.walk_back([use], follow):
+        for call in (it for it in self.trace.walk_back([use], follow) if it.kind != "step"):
             for result in (*call.outputs, *call.writes) if call in self.plan.kept else ():
                 if result.tensor.requires_grad == use.tensor.requires_grad:
                     if found := block.find(result.value):

@@ -46,17 +46,25 @@ def explain(
                 str(origin),
                 lines.get(origin) or library_line(finding, users[0]).strip(),
                 step.text,
-                tuple(f"{frame.function} ({place(frame)})" for frame in users[1:]),
+                tuple(
+                    f"{frame.function} ({place(frame)})"
+                    for frame in users[1:]
+                    if frame[:2] != users[0][:2]
+                ),
                 inner and f"{inner.path}:{inner.line}",
                 inner and library_line(finding, inner).strip(),
                 step.module,
                 step.tensor,
             )
         )
+    summary = diagnosis.summary
     if diagnosis.kind == "unknown" or len(steps) < 2:
         named = {step.origin for step in steps}
         others = [it for it in survivors if str(it) not in named and it in lines]
         others = [it for it in others if not lines[it].startswith(("import ", "from "))]
         chosen = sorted(others[::-1][: max(0, MOST_STEPS - len(steps))], key=lambda it: it[:2])
         steps = [Step("involved", str(it), lines[it], "") for it in chosen] + steps
-    return Explanation(diagnosis.summary, tuple(steps[-MOST_STEPS:]), diagnosis.advice)
+        summary += " The lines marked `involved` are those that it cannot do without." * bool(
+            chosen
+        )
+    return Explanation(summary, tuple(steps[-MOST_STEPS:]), diagnosis.advice)

@@ -1,7 +1,7 @@
 """The program's own `assert` has failed. Freeze it, and find the call that makes it fail.
 
 Left alone, any check reduces to `assert False`. A call counts as its cause only if the check
-passes in a run in which that call is put right.
+passes in a run in which that call is put right. The same goes for a library's check for NaN.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from reducer import symptoms
 from reducer.causes import diagnose
 from reducer.causes.base import Control
 from reducer.causes.own_check import WAYS, suspects
+from reducer.causes.refused_values import is_about_nan
 from reducer.pipeline import checking
 from reducer.pipeline.observe import Observer
 from reducer.probe.wire.report import Alarm
@@ -52,7 +53,10 @@ def lines_of_check(finding: Finding, program: Program) -> Stack:
 def with_cause(observer: Observer, program: Program, observation: Observation) -> Observation:
     own = observation.finding
     lines = lines_of_check(own, program) if own.symptom == "raises" and own.trace.calls else ()
-    if not lines:
+    refuses_nan = (
+        own.symptom == "raises" and not own.inner and own.trace.calls and is_about_nan(own)
+    )
+    if not lines and not refuses_nan:
         return observation
     frozen = replace(own, own_check=lines)
     if observation.seconds > LONGEST_REPEATED or observation.needs_luck:
@@ -74,12 +78,17 @@ def with_cause(observer: Observer, program: Program, observation: Observation) -
         )
 
     if any(call.is_backward for call in own.trace.calls):
-        for found in checking.watched(observer, program, ("nan", "no-grad"), None)[1:]:
+        checks = ("nan", "no-grad") if lines else ("nan",)
+        for found in checking.watched(observer, program, checks, None)[1:]:
             if isinstance(found, Observation) and cures(diagnose(found.finding, program).control):
+                if not lines:
+                    return replace(observation, finding=replace(own, behind=found.finding))
                 traced = replace(
                     found.finding, exception=own.exception, message=own.message, own_check=lines
                 )
                 return replace(observation, finding=traced)
+    if not lines:
+        return observation
     distinct = {
         (call.stack[:1], call.name): (call, form) for call, form in reversed([*suspects(own.trace)])
     }

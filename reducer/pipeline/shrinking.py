@@ -50,9 +50,8 @@ class Shrinking:
         start = descent.current
         if oracle.observation.is_racy:
             self.checkpoints.treat_as_race()
-        # The program's own check reads its variables, so its text is what is reduced.
-        is_own_check = oracle.signature.finding.own_check and not oracle.signature.is_checked
-        may_flatten = self.choices.flatten and not is_own_check and not self._needs_data_workers()
+        needs_source = oracle.signature.diagnosis.needs_source
+        may_flatten = self.choices.flatten and not needs_source and not self._needs_data_workers()
         is_flat = start.is_flat or (may_flatten and self._flatten_first())
         if oracle.signature.finding.is_recorded:
             self._shrink_recorded(is_flat)
@@ -186,9 +185,8 @@ class Shrinking:
             for it in passes
             if (self.choices.flatten or not it.restructures) and (uphill or not it.slack)
         ]
-        if (
-            self.oracle.signature.finding.own_check
-        ):  # What it compares with must stay a computation.
+        finding = self.oracle.signature.finding
+        if finding.own_check or finding.behind:  # The values that fail must stay a computation.
             chosen = [it for it in chosen if it.propose is not values.use_real_values]
         if self.oracle.symptom.depends_on_heap:
             crashes.run_all(self.descent, chosen, self.checkpoints.take)

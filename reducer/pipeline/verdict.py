@@ -73,6 +73,6 @@ def verdict_on(oracle: Oracle, result: Program, may_run: bool) -> Verdict:
                 "unknown",
                 f"the step to change is inside a library, at {where}, but your settings may ask for it",
             )
-    if finding.alarm is not None:
+    if finding.alarm is not None or diagnosis.kind == "none_gradient":
         return Verdict("program", "it comes from the program's own lines")
     return Verdict("program", "torch rightly refuses what the program's own lines ask for")

@@ -135,6 +135,8 @@ class Signature:
             return not self.frozen.isdisjoint(
                 program.origins_of(tuple(it for it in finding.stack if it.is_users))
             )
+        if self.finding.behind:  # Likewise.
+            return not self.sites["raised"].isdisjoint(program.origins_of(finding.stack))
         own, other = self.diagnosis, diagnose(finding, program)
         if self.level == "calls" and (self.match == "cause" or own.kind == "checkpoint"):
             if own.kind != other.kind or not set(own.traits) <= set(other.traits):

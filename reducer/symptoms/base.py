@@ -32,6 +32,7 @@ class Finding:
     samples: Stack = ()  # the lines that a hanging program was seen on
     alarm: Alarm | None = None
     own_check: Stack = ()  # the lines of the program's own `assert`, where that is what failed
+    behind: Finding | None = None  # the NaN that this error is only a sign of
 
     @property
     def root(self) -> Finding:

@@ -77,7 +77,10 @@ class View:
 
     def apply(self, edits: Change) -> Program:
         def spare(statement: Node) -> bool:
-            return statement.kind == "SimpleStatementLine" and self.leads_to_failure(statement)
+            runs_at_once = statement.kind == "SimpleStatementLine" or (
+                statement.kind == "ClassDef" and not any(statement.walk("FunctionDef"))
+            )
+            return runs_at_once and self.leads_to_failure(statement)
 
         edits = with_orphans(self.scopes, edits, spare)
         edits = with_filled_blocks(self.tree, edits)

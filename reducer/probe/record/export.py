@@ -32,11 +32,22 @@ def around_error(recorder: Recorder, error: BaseException) -> Trace:
     marks = {"raised": failed and failed.event}
     if failed and node:
         marks.update(forward=node.forward, differentiated=node.differentiated)
+    elif not failed and _is_missing_gradient(recorder.missing_gradient, error):
+        passes = (it for it in reversed(recorder.passes) if it.kind == "backward")
+        marks.update(raised=recorder.missing_gradient, backward=next(passes, None))
     running, traceback = [], error.__traceback__
     while traceback is not None:
         running.append(traceback.tb_frame)
         traceback = traceback.tb_next
     return export(recorder, marks, running)
+
+
+def _is_missing_gradient(read: Event | None, error: BaseException) -> bool:
+    """Whether the line that stumbles on a None has read a `.grad` that was None."""
+    if read is None or "NoneType" not in errors.message_of(error):
+        return False
+    raised = frames.raised_stack(error.__traceback__)[:1]
+    return any(it[:2] == own[:2] for it in raised for own in read.site.stack[:1])
 
 
 def export(recorder: Recorder, marks: dict[str, Any], running: list[Any]) -> Trace:

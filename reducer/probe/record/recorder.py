@@ -92,6 +92,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.records_queries = self.keeps_random_state = False  # These four are for watchers.
         self.before_compiled: Callable[..., None] | None = None
         self.intercept: Callable[[Event, Any], Any] | None = None
+        self.missing_gradient: Event | None = None  # the latest read of a `.grad` that was None
         self.job, self.nodes, self.stop, self.stop_at = job, nodes, stop, job.stop_at
         self.ledger, self.modules = Ledger(job.contents), Modules()
         self.skipping, self.absence = Skipping(job), Absence(self)
@@ -204,6 +205,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self.keep(event)
         elif event.outputs or event.writes:
             self.keep(event)
+        elif kind == "get" and name == "grad":
+            self.missing_gradient = event
         return result
 
     def note_progress(self, event: Event) -> None:

@@ -66,7 +66,8 @@ class Slice:
         ]
         # The same line one step on shows whether a tensor is state, or was made once.
         again = [it for it in following if it.step > forward.step]
-        kinds = (writes, crossings, following, again)
+        anew = [it for it in later if it.site is forward.site and it.step > forward.step][:1]
+        kinds = (writes, crossings, following, again, anew)
         return [event for kind in kinds for event in kind[:AROUND_FORWARD]]
 
     def _closeness(self, event: Event) -> tuple[bool, int]:

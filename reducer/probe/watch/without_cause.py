@@ -20,9 +20,14 @@ def _tensors(arguments: Any) -> list[Any]:
 
 def _harmless_values(event: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
     torch = sys.modules["torch"]
+
+    def near_a_half(tensor: Any) -> Any:
+        """Not all alike, or their spread would be a zero to divide by."""
+        ramp = torch.linspace(0.5, 0.75, tensor.numel()).view(tensor.shape)
+        return tensor.nan_to_num(0, 0, 0) * 0 + ramp.to(tensor.device, tensor.dtype)
+
     safe = [
-        it.nan_to_num(0, 0, 0) * 0 + 0.5 if torch.is_tensor(it) and it.is_floating_point() else it
-        for it in args
+        near_a_half(it) if torch.is_tensor(it) and it.is_floating_point() else it for it in args
     ]
     safe = [0.5 if type(it) is float else it for it in safe]
     result = call(*safe, **kwargs)

@@ -1,0 +1,72 @@
+"""A call refuses a tensor for its values. A NaN among them was made somewhere else."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from reducer.causes import not_finite
+from reducer.causes.base import Cause, Diagnosis, Evidence
+from reducer.causes.values import range_of
+from reducer.symptoms.base import Finding
+
+OUT_OF_RANGE = (
+    "to satisfy the constraint|to be within the support|probability tensor contains"
+    "|invalid multinomial distribution|should be between 0 and 1"
+)
+SAYS_NAN = r"(?i)\bnans?\b|non-finite|invalid numeric entries"
+PATTERN = f"{SAYS_NAN}|{OUT_OF_RANGE}|positive-definite"
+HELD = ("NaN", "infinity", "negative values")
+
+
+def is_about_nan(finding: Finding) -> bool:
+    call = finding.trace.marked("raised")
+    if call is None:
+        return bool(re.search(SAYS_NAN, finding.message))
+    holds_nan = any("NaN" in it.tensor.holds for it in call.uses)
+    return holds_nan and not call.is_backward and bool(re.search(PATTERN, finding.message))
+
+
+def _with_its_maker(seen: Evidence, behind: Finding) -> Diagnosis:
+    found = not_finite.diagnose(Evidence(behind, seen.program))
+    return replace(
+        found,
+        summary="A NaN is refused. It was made earlier, and the error goes away once that call is put right.",
+        steps=(*found.steps, seen.raised("the NaN is refused here", "raised")),
+        needs_source=True,
+    )
+
+
+def diagnose(seen: Evidence) -> Diagnosis | None:
+    if seen.finding.behind is not None:
+        return _with_its_maker(seen, seen.finding.behind)
+    is_nan = is_about_nan(seen.finding)
+    if not is_nan and not re.search(OUT_OF_RANGE, seen.message):
+        return None
+    uses = [it for it in seen.failing.uses if not it.tensor.is_discrete] if seen.failing else []
+    held = next((it for it in HELD if any(it in use.tensor.holds for use in uses)), "")
+    if "target should be" in seen.message:
+        uses = uses[1:]
+    use = next((it for it in uses if held in it.tensor.holds or not held), None)
+    what = f"; it holds {held}" if held in HELD[:2] else range_of(use)
+    steps = (
+        seen.made(
+            "operand", use, f"{seen.named(use, 'an operand')} comes from here{what}", "context"
+        ),
+        seen.raised(f"{seen.said(seen.failing)} refuses those values", "raised"),
+    )
+    if is_nan:
+        advice = (
+            "The mistake is where the NaN first appears. `--check nan` looks for that in every "
+            "loss and gradient."
+        )
+        return Diagnosis("values", "A NaN is refused.", steps, advice, "unknown", traits=("NaN",))
+    advice = (
+        "Map the values into the range first, with `softmax`, `sigmoid` or `softplus`, or use the"
+        " form of the call that takes logits."
+    )
+    summary = "Values are outside the range that a call accepts."
+    return Diagnosis("values", summary, steps, advice, traits=(held,) * bool(held))
+
+
+CAUSES = [Cause(PATTERN, diagnose, rank=1)]

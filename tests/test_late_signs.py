@@ -1,0 +1,61 @@
+"""Errors that are only the sign of an earlier mistake: a NaN that is refused, a `.grad` of None."""
+
+import pytest
+from failures import HEAD
+from helpers import source
+
+
+@pytest.mark.parametrize(
+    "use", ["torch.distributions.Normal(out, 1)", "out.softmax(1).multinomial(1)"]
+)
+def test_a_refused_nan_is_followed_to_the_step_that_made_it(bench, use):
+    code = HEAD + source(f"""
+        net = nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for rows in (3, 1, 3):
+            out = net(torch.ones(rows, 2))
+            {use}
+            spread = torch.randn(rows).std()
+            (out.sum() / spread).backward()
+            optimizer.step()
+    """)
+    steps = {it.role: it.source for it in bench.explanation(code).steps}
+    assert (steps["forward"], steps["raised"]) == ("spread = torch.randn(rows).std()", use)
+    if "Normal" in use:
+        reduced = bench.reduced(code)
+        assert ".std()" in reduced
+        assert "Normal(" in reduced
+
+
+def test_a_nan_does_not_become_a_negative_number(bench):
+    code = HEAD + "scores = torch.zeros(3) / torch.zeros(3)\nscores.multinomial(1)\n"
+    assert bench.explanation(code).summary == "A NaN is refused."
+    assert "randn" not in bench.reduced(code)
+
+
+@pytest.mark.parametrize(
+    ("made", "loss", "said"),
+    [
+        ("torch.ones(2, requires_grad=True).double()", "x.sum()", "only leaves"),
+        ("torch.ones(2)", "(x * other).sum()", "does not need"),
+        ("torch.ones(2, requires_grad=True)", "(x.detach() * other).sum()", "graph ends here"),
+        ("torch.ones(2, requires_grad=True)", "other.sum()", "No backward pass has reached"),
+    ],
+    ids=["computed", "frozen", "cut", "unused"],
+)
+def test_a_gradient_of_none_has_its_reason(bench, made, loss, said):
+    code = HEAD + source(f"""
+        other = torch.ones(2, requires_grad=True)
+        x = {made}
+        {loss}.backward()
+        x.grad.sign()
+    """)
+    explanation = bench.explanation(code)
+    assert said in " ".join([*(it.text for it in explanation.steps), explanation.advice])
+    if said == "only leaves":
+        assert ".double()" in bench.reduced(code)
+
+
+def test_another_none_is_not_put_down_to_a_gradient(bench):
+    code = HEAD + "settings = torch.ones(1).grad and {}\nNone.keys()\n"
+    assert bench.oracle(code).signature.diagnosis.kind == "unknown"
