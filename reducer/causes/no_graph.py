@@ -1,13 +1,11 @@
-"""A gradient is asked of a value, or for an input, that the graph does not connect."""
+"""A gradient is asked of a value, or for an input, that has no graph."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from reducer.causes import edits
-from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, Step
+from reducer.causes.base import Cause, Diagnosis, Evidence, Step
 from reducer.probe.wire.trace import Call, Use
 
 CUT_ADVICE = (
@@ -66,6 +64,20 @@ def _advice(seen: Evidence, cut: Call) -> str:
     return CUT_ADVICE
 
 
+def _input_without_gradient(seen: Evidence, asked: Use) -> Diagnosis:
+    made = seen.made(
+        "made", asked, f"{seen.named(asked)} comes from here, and needs no gradient", "context"
+    )
+    return Diagnosis(
+        "no_grad_fn",
+        "A gradient is asked for a tensor that does not need one.",
+        (replace(made, is_culprit=True), seen.raised("its gradient is asked for here")),
+        "Set `requires_grad` on it before the forward pass, or leave it out if it is frozen on purpose.",
+        traits=("input",),
+        subject=asked,
+    )
+
+
 def no_grad_fn(seen: Evidence) -> Diagnosis:
     summary = "The value to differentiate is not connected to anything that needs a gradient."
     needed = seen.raised("backward is asked to start from that value")
@@ -73,6 +85,9 @@ def no_grad_fn(seen: Evidence) -> Diagnosis:
     roots = (
         [use for use in seen.failing.uses if not use.tensor.requires_grad] if seen.failing else []
     )
+    if seen.failing and roots and all(it.tensor.requires_grad for it in seen.roots(seen.failing)):
+        if roots[0] in seen.failing.tensors(1, "inputs"):
+            return _input_without_gradient(seen, roots[0])
     history = seen.trace.ancestry(roots[:1], lambda use: not use.tensor.requires_grad)
     cuts = [it for it in history if is_cut(it)]
     # Targets and masks are cut on purpose; a cut of floating values is the likelier mistake.
@@ -107,55 +122,4 @@ def cut_between(seen: Evidence, tensor: Use, backward: Call | None) -> Call | No
     return None
 
 
-def _unused(seen: Evidence, failing: Call) -> Use | None:
-    asked = failing.tensors(1, "inputs")
-    index = re.search(r"at index (\d+)", seen.message)
-    if index and int(index[1]) < len(asked):
-        return asked[int(index[1])]
-    used = {use.value for call in seen.graph_of(seen.roots(failing)) for use in call.uses}
-    return next((use for use in asked if use.value not in used), None)
-
-
-def unused_input(seen: Evidence) -> Diagnosis:
-    summary = "A gradient is asked for a tensor that the output does not depend on."
-    needed, failing = seen.raised("its gradient is asked for here"), seen.failing
-    unused = _unused(seen, failing) if failing else None
-    name = seen.named(unused)
-    if unused and (cut := cut_between(seen, unused, failing)):
-        made = seen.made("unused", unused, f"{name} reaches the output only by way of the cut")
-        return Diagnosis(
-            "unused_input",
-            "A gradient is asked for a tensor that is cut off from the output.",
-            (made, *cutting(seen, cut), needed),
-            CUT_ADVICE,
-            traits=(trait_of(cut),),
-            subject=unused,
-        )
-    made = replace(
-        seen.made("unused", unused, f"{name} takes no part in computing the output"),
-        is_culprit=True,
-    )
-    advice = "Leave it out of the inputs, or pass `allow_unused=True` and handle the `None` that comes back."
-    propose = edits.with_keywords("grad", allow_unused="True", materialize_grads="True")
-    effect = "An input that the output does not depend on now gets a gradient of zero."
-    # For a tensor that was merely indexed or reshaped too late, zeros would hide the mistake.
-    remedies = (Remedy("allow unused inputs", needed.stack, propose, on_purpose=effect),)
-    is_parameter = (
-        unused is not None
-        and unused.tensor.leaf
-        and len(failing.tensors(1, "inputs") if failing else []) > 1
-    )
-    return Diagnosis(
-        "unused_input",
-        summary,
-        (made, needed),
-        advice,
-        remedies=remedies * is_parameter,
-        subject=unused,
-    )
-
-
-CAUSES = [
-    Cause("not have been used in the graph", unused_input),
-    Cause("does not require grad and does not|Tensors does not require grad", no_grad_fn),
-]
+CAUSES = [Cause("does not require grad and does not|Tensors does not require grad", no_grad_fn)]

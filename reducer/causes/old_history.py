@@ -93,11 +93,15 @@ def _carried(seen: Evidence, fork: Fork, renewed: Call) -> Diagnosis:
     )
     pairs = zip(renewed.outputs, fork.kept.outputs, strict=False)
     body = frozenset(it for it in (fork.second, twin, renewed, seen.failing) if it)
+    advice = f"Detach {name} between steps, outside any inner loop over time."
+    if any(it.value == fork.tensor.value for it in seen.roots(fork.freed)):
+        if fork.second.name.strip("_") in ("add", "radd"):
+            advice = f"Start {name} from zero again after each backward pass."
     return Diagnosis(
         KIND,
         "State is carried from one step to the next with its graph, which backward has freed.",
         steps,
-        f"Detach {name} between steps, outside any inner loop over time.",
+        advice,
         traits=("carried",),
         remedies=tuple(remedies),
         also=(renewed,),
@@ -148,7 +152,11 @@ def _made_once(seen: Evidence, fork: Fork) -> Diagnosis:
     name = seen.assigned(fork.tensor, fork.kept)
     kept = f"{seen.said(fork.kept)} computes {name} once, for all steps"
     found = _reused(seen, fork, kept, "every step uses it, with the same history", "kept")
-    if _is_computed_afresh_too(seen, fork):  # Computed again, it would cancel its fresh twin.
+    steps = [it for it in seen.trace.since(fork.freed) if it.kind == "step"]
+    held = {use.storage for it in steps for use in it.uses}
+    is_constant = steps and held.isdisjoint(leaves(seen.graph_of([fork.tensor])))
+    # Computed again, an old value would cancel its fresh twin.
+    if is_constant or _is_computed_afresh_too(seen, fork):
         advice = (
             f"Detach {name} if it is a fixed target or an old value to compare with; otherwise "
             "compute it again in each step."
@@ -159,7 +167,7 @@ def _made_once(seen: Evidence, fork: Fork) -> Diagnosis:
         remedies = [Remedy("detach it", it, detach, REFERENCE, False, effect) for it in stacks]
         return replace(found, advice=advice, remedies=tuple(remedies))
     advice = f"Compute {name} again in each step, or detach it if it should not be trained."
-    if not any(it.kind == "step" for it in seen.trace.since(fork.freed)):
+    if not steps:
         advice += (
             " If the parameters stay the same between the passes, `retain_graph=True` will do."
         )

@@ -11,8 +11,8 @@ from reducer.probe.wire.trace import Call
 
 SUMMARY = "Backward goes through a graph that an earlier backward has freed."
 GENERAL_ADVICE = (
-    "Add the losses and run backward once, or pass `retain_graph=True` to the first pass if both "
-    "are meant to reach this part of the graph."
+    "If one loss should not train what made the shared tensor, give that loss a detached copy. "
+    "If both should, add them and run backward once, or pass `retain_graph=True` to the first pass."
 )
 LONG_AGO = 8  # backward passes; more than one step makes
 OLD_GRAPH_ADVICE = (
@@ -49,9 +49,24 @@ def _gradient_in_loss(seen: Evidence, fork: Fork, user: Call) -> Diagnosis:
     )
 
 
+def _detaching(call: Call, which: str) -> list[Remedy]:
+    effect = f"The {which} loss no longer sends gradients to what made that tensor."
+    detach, name = edits.on_operands(".detach()"), f"detach it for the {which} loss"
+    stacks = [call.stack[at:] for at in reversed(range(len(call.stack)))]
+    return [Remedy(name, it, detach, REFERENCE, False, effect) for it in stacks]
+
+
+def _is_a_weight(fork: Fork) -> bool:
+    """As an advantage is in a policy's loss, which is not meant to train it."""
+    products = (it for it in (fork.first, fork.second) if it.name.strip("_") in ("mul", "rmul"))
+    return any(
+        len({use.value for use in it.uses if use.tensor.requires_grad}) > 1 for it in products
+    )
+
+
 def _two_losses(seen: Evidence, fork: Fork) -> Diagnosis:
     name, uses = seen.named(fork.tensor), reuse(seen, fork, "the second loss uses it again")
-    advice, remedies = GENERAL_ADVICE, []
+    advice, remedies, culprit = GENERAL_ADVICE, [], "used"
     shared = leaves(seen.graph_of([fork.tensor]))
     first, second = (
         leaves(seen.graph_of(seen.roots(it))) - shared for it in (fork.freed, seen.failing)
@@ -61,24 +76,26 @@ def _two_losses(seen: Evidence, fork: Fork) -> Diagnosis:
     }
     if fork.first is not fork.freed:
         text = f"{seen.said(fork.first)} takes {name} into the first loss, with its history"
-        uses.append(
-            replace(seen.at("used", fork.first, text, "cause", fork.tensor), is_culprit=True)
-        )
+        uses.append(seen.at("used", fork.first, text, "cause", fork.tensor))
     if stepped & first and not stepped & shared:
         advice = f"The first loss does not train what made {name}, so give it a detached copy."
-        effect = "The first loss no longer sends gradients to what made that tensor."
-        detach, stack = edits.on_operands(".detach()"), fork.first.stack
-        stacks = [stack[at:] for at in reversed(range(len(stack)))]
-        remedies = [
-            Remedy("detach it for the first loss", it, detach, REFERENCE, False, effect)
-            for it in stacks
-        ]
-    elif not stepped and not first & second:  # Two heads on one trunk; adversaries share a head.
+        remedies = _detaching(fork.first, "first")
+    elif stepped & shared:
+        culprit = "carried"
+        advice = (
+            f"What made {name} has been updated already. Give the second loss a detached copy, "
+            "or compute it again if that loss should train it too."
+        )
+        if first & second and not stepped & first:  # Adversaries share a head.
+            remedies = _detaching(fork.second, "second")
+    elif not stepped and not first & second and not _is_a_weight(fork):  # Two heads on one trunk.
         keep = edits.with_keywords(fork.freed.name, retain_graph="True")
-        remedies = [Remedy("keep the graph for the second pass", fork.freed.stack, keep, REFERENCE)]
+        remedy = Remedy("keep the graph for the second pass", fork.freed.stack, keep, REFERENCE)
+        remedies = [replace(remedy, is_for_one_optimizer=True)]
     summary = "Two backward passes in one step share a part of the graph, and the first frees it."
     found = steps_of(seen, fork, f"both losses are computed from {name}", *uses)
-    return Diagnosis(KIND, summary, found, advice, traits=("two losses",), remedies=tuple(remedies))
+    steps = tuple(replace(it, is_culprit=it.role == culprit) for it in found)
+    return Diagnosis(KIND, summary, steps, advice, traits=("two losses",), remedies=tuple(remedies))
 
 
 def diagnose(seen: Evidence) -> Diagnosis:

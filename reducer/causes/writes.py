@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from reducer.causes import edits
 from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, Step
-from reducer.probe.wire.trace import Use
+from reducer.probe.wire.trace import Call, Use
 
 MODULE_HOOK = "BackwardHookFunction"
 REFERENCE = "force_write"
+# These set a tensor or keep it within bounds, so doing so in every step does not build up.
+SETTING = (
+    "clamp", "clip", "clamp_min", "clamp_max", "renorm", "copy", "fill", "zero", "setitem",
+    "masked_fill", "normal", "uniform",
+)  # fmt: skip
+FUNCTIONAL = (
+    "To differentiate through an update, make new tensors, and run the model on them with "
+    "`torch.func.functional_call`. Otherwise write under `torch.no_grad()`."
+)
+EITHER = (
+    "To update a parameter, write under `torch.no_grad()`; to compute with it, write out of place."
+)
 
 
 def _out_of_place(seen: Evidence) -> list[Remedy]:
@@ -18,6 +30,26 @@ def _out_of_place(seen: Evidence) -> list[Remedy]:
         else []
     )
     return [*remedies, Remedy("write out of place", stack, edits.out_of_place, REFERENCE, False)]
+
+
+def _way_out(seen: Evidence, write: Call, leaf: Use) -> tuple[str, list[Remedy]]:
+    """Either remedy ends the error. The wrong one spoils the leaf, or silently drops an update."""
+    maker, given = seen.trace.maker(leaf), write.uses[1:]
+    is_parameter = maker is not None and maker.name == "Parameter"
+    is_learned = any(use.tensor.requires_grad for use in given)
+    only_sets = write.name.strip("_") in SETTING and not is_learned
+    from_gradients = any(it.name == "grad" for it in seen.trace.ancestry(given))
+    if seen.module(write) is not None:  # in a forward pass
+        is_update = is_parameter and only_sets
+    elif is_parameter and is_learned and from_gradients:
+        return FUNCTIONAL, []
+    else:
+        is_update = is_parameter or only_sets or (from_gradients and not is_learned)
+    if is_update:
+        propose = edits.without_autograd
+        return EITHER, [Remedy("update with autograd off", seen.finding.stack, propose, REFERENCE)]
+    advice = "Assign the result to a new tensor, so that gradients flow through the update."
+    return advice if is_learned else EITHER, _out_of_place(seen)
 
 
 def leaf_write(seen: Evidence) -> Diagnosis:
@@ -37,17 +69,7 @@ def leaf_write(seen: Evidence) -> Diagnosis:
             "overwritten", failing, f"{seen.said(failing)} writes to it with autograd on", leaf
         ),
     )
-    # An update that is itself differentiated must not lose its history.
-    is_learned = failing is not None and any(use.tensor.requires_grad for use in failing.uses[1:])
-    remedies = _out_of_place(seen)
-    advice = "Assign the result to a new tensor, so that gradients flow through the update."
-    if not is_learned:
-        remedies = [
-            Remedy(
-                "update with autograd off", seen.finding.stack, edits.without_autograd, REFERENCE
-            )
-        ]
-        advice = "To update a parameter, write under `torch.no_grad()`; to compute with it, write out of place."
+    advice, remedies = _way_out(seen, failing, leaf) if failing and leaf else (EITHER, [])
     summary = "A leaf tensor is changed in place while autograd is recording."
     return Diagnosis(
         "leaf_write",

@@ -56,9 +56,12 @@ class Baseline:
     def compared(self, patched: Numbers, remedy: Remedy) -> str | None:
         """Likewise, with the failing step."""
         unchanged = self.unchanged_in(patched)
-        if unchanged is None:
+        if unchanged is None or (remedy.is_for_one_optimizer and patched.has_several_optimizers):
             return None
         losses, steps = len(self.original.losses), len(self._gradients(self.original, patched))
+        later = {norm for step in patched.gradients[steps:] for norm in step}
+        if later and later <= {"0.0", "none"}:
+            return None  # The error is gone, but nothing learns.
         said = [unchanged]
         reference = self.reference
         if reference is None or reference.passes <= self.original.passes:

@@ -100,6 +100,7 @@ class Numbers:
     gradients: list[list[str]] = field(default_factory=list)  # norms, as an optimizer applies them
     has_optimizer: bool = False  # without one, the gradients are those after each pass
     passes: int = 0  # that ended well
+    has_several_optimizers: bool = False
 
 
 @dataclass

@@ -1,0 +1,100 @@
+"""Where two edits would each end the error, the one that spoils training is never offered."""
+
+import pytest
+from failures import HEAD
+from helpers import added, source
+
+TWO_HEADS = HEAD + source("""
+    trunk, one, other = nn.Linear(3, 3), nn.Linear(3, 1), nn.Linear(3, 1)
+    optimizers = [torch.optim.SGD(nn.ModuleList(it).parameters(), 0.1) for it in {groups}]
+    for step in range(3):
+        shared = trunk(torch.randn(3)).tanh()
+        ({first}).sum().backward()
+        other(shared).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+""")
+
+
+@pytest.mark.parametrize(
+    ("groups", "first", "is_offered"),
+    [
+        ("[[trunk, one, other]]", "one(shared)", True),
+        ("[[trunk, one], [other]]", "one(shared)", False),
+        ("[[trunk, one, other]]", "one(torch.ones(3)) * shared", False),
+    ],
+    ids=["one model", "two optimizers", "an advantage"],
+)
+def test_the_graph_is_kept_only_where_both_losses_train_one_model(bench, groups, first, is_offered):
+    fix = bench.fix(TWO_HEADS.format(groups=groups, first=first))
+    assert (added(fix) if fix else []) == [
+        f"({first}).sum().backward(retain_graph=True)"
+    ] * is_offered
+
+
+def test_a_critic_that_goes_second_gets_the_detached_copy(bench):
+    code = HEAD + source("""
+        maker, critic = nn.Sequential(nn.Linear(2, 2), nn.Tanh()), nn.Linear(2, 1)
+        first, second = (torch.optim.SGD(it.parameters(), 0.1) for it in (maker, critic))
+        for step in range(3):
+            fake = maker(torch.randn(2))
+            (-critic(fake)).backward()
+            first.step()
+            critic(fake).backward()
+            second.step()
+    """)
+    assert added(bench.fix(code)) == ["critic(fake.detach()).backward()"]
+
+
+def test_a_forward_pass_does_not_update_its_parameter(bench):
+    code = HEAD + source("""
+        class Net(nn.Module):
+            def forward(self, x):
+                hidden = self.position
+                hidden += x
+                return hidden.square().sum()
+        net = Net()
+        net.position = nn.Parameter(torch.ones(2))
+        net(torch.ones(2)).backward()
+    """)
+    assert added(bench.fix(code)) == ["hidden = hidden + x"]
+
+
+def test_a_moving_average_is_still_updated(bench):
+    code = HEAD + source("""
+        fast, slow = nn.Linear(2, 1), nn.Linear(2, 1)
+        for step in range(3):
+            fast(torch.ones(2)).backward()
+            for old, new in zip(slow.parameters(), fast.parameters()):
+                old.copy_(0.9 * old + 0.1 * new)
+    """)
+    assert added(bench.fix(code))[0] == "with torch.no_grad():"
+
+
+def test_a_fix_under_which_nothing_learns_is_no_fix(bench):
+    code = HEAD + source("""
+        net = nn.Linear(2, 2)
+        for step in range(3):
+            values = net(torch.ones(2)).sigmoid()
+            target = values
+            target[0] = 1
+            (values - target).square().sum().backward()
+    """)
+    assert bench.fix(code) is None
+
+
+@pytest.mark.parametrize(
+    ("flag", "asked", "advice"),
+    [
+        (True, "x[:, 1]", "Ask for the gradient of `x`"),
+        (False, "x", "Set `requires_grad` on it before"),
+        (False, "x.requires_grad_()", "Set `requires_grad` before"),
+    ],
+)
+def test_an_input_that_is_used_is_not_called_unused(bench, flag, asked, advice):
+    code = HEAD + source(f"""
+        x = torch.rand(3, 2, requires_grad={flag})
+        height = nn.Linear(2, 1)(x).sum()
+        torch.autograd.grad(height, {asked})
+    """)
+    assert bench.explanation(code).advice.startswith(advice)
