@@ -4,6 +4,8 @@ import pytest
 from failures import HEAD
 from helpers import added, source
 
+from reducer.errors import NoFailure
+
 TWO_HEADS = HEAD + source("""
     trunk, one, other = nn.Linear(3, 3), nn.Linear(3, 1), nn.Linear(3, 1)
     optimizers = [torch.optim.SGD(nn.ModuleList(it).parameters(), 0.1) for it in {groups}]
@@ -98,3 +100,57 @@ def test_an_input_that_is_used_is_not_called_unused(bench, flag, asked, advice):
         torch.autograd.grad(height, {asked})
     """)
     assert bench.explanation(code).advice.startswith(advice)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_write_still_reaches_its_buffer(bench, needs_gradient):
+    code = HEAD + source(f"""
+        net, counts = nn.Linear(2, 2), torch.ones(2)
+        def note(counts, hidden):
+            counts += hidden.abs(){"" if needs_gradient else ".detach()"}
+        for step in range(4):
+            hidden = net(torch.randn(2))
+            loss = (hidden / counts).sum()
+            note(counts, hidden)
+            loss.backward()
+            counts = counts.detach()
+    """)
+    assert added(bench.fix(code)) == ["loss = (hidden / counts.clone()).sum()"]
+
+
+TRAINING = HEAD + source("""
+    one, other = nn.Linear(2, 2), nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(nn.ModuleList([{held}]).parameters(), 0.1)
+    for step in range(3):
+        x = torch.randn(2)
+        ({loss}).backward()
+        {then}
+        optimizer.step()
+""")
+
+
+def test_a_straight_through_estimator_keeps_its_detach(bench):
+    loss = "(one(x) + (other(x) - one(x)).detach()).square().sum()"
+    assert (
+        bench.fix(TRAINING.format(held="one, other", loss=loss, then=""), check="no-grad") is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("held", "loss", "then", "said"),
+    [
+        ("one, other", "nn.functional.mse_loss(one(x), other(x).detach())", "", "as its target"),
+        ("one", "one(other(x)).sum()", "", "no optimizer"),
+        ("one", "one(x).sum()", "optimizer.zero_grad()", "in between"),
+    ],
+)
+def test_a_parameter_that_does_not_learn_is_mentioned_without_an_alarm(
+    bench, held, loss, then, said
+):
+    with pytest.raises(NoFailure, match=said):
+        bench.oracle(TRAINING.format(held=held, loss=loss, then=then), check="no-grad")
+
+
+def test_a_random_draw_cuts_the_graph(bench):
+    code = TRAINING.format(held="one, other", loss="one(torch.normal(other(x), 1)).sum()", then="")
+    assert "rsample" in bench.explanation(code, check="no-grad").advice

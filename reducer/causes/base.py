@@ -46,6 +46,7 @@ class Remedy:
     has_right_gradients: bool = True  # whether that run's gradients are right, or only its values
     on_purpose: str = ""  # what it changes about the gradients
     changes_loss: bool = False  # of the failing step, which was computed from stale values
+    only_adds_gradients: bool = False  # if it changes others too, the cut was there for them
     is_for_one_optimizer: bool = False  # with several, each loss may be meant for only one of them
 
 

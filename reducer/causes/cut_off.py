@@ -14,6 +14,8 @@ ADVICE = {
     "tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
     "as_tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
     "Parameter": "Use the tensor itself; wrapping it in a new `Parameter` starts a new graph.",
+    "normal": "Draw the sample with `rsample()`, or as `mean + std * torch.randn_like(std)`.",
+    "bernoulli": "A draw has no derivative. Use a straight-through estimator, such as `p + (p.bernoulli() - p).detach()`.",
 }
 GENERAL = (
     "Remove the cut, or set `requires_grad=False` on the parameter if it is not meant to learn."
@@ -22,13 +24,15 @@ STEPWISE = "Its derivative is zero. Use a straight-through estimator, such as `x
 EFFECT = "That parameter now gets a gradient, so later steps differ."
 
 
-def remedies(cut: Call) -> list[Remedy]:
+def remedies(cut: Call, joined: Call | None) -> list[Remedy]:
     if cut.name == "checkpoint":
         propose = edits.with_keywords("checkpoint", use_reentrant="False")
         return [Remedy("use the non-reentrant checkpoint", cut.stack, propose, on_purpose=EFFECT)]
-    return [Remedy(f"remove `{cut.name}`", cut.stack, edits.without_cut, on_purpose=EFFECT)] * (
-        cut.name in ("data", "detach")
-    )
+    is_subtracted = joined is not None and joined.name.strip("_") in ("sub", "rsub")
+    if cut.name not in ("data", "detach") or is_subtracted:  # A baseline is cut on purpose.
+        return []
+    remedy = Remedy(f"remove `{cut.name}`", cut.stack, edits.without_cut, on_purpose=EFFECT)
+    return [replace(remedy, only_adds_gradients=True)]
 
 
 def diagnose(seen: Evidence) -> Diagnosis | None:
@@ -64,8 +68,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         "cut_off",
         "A parameter affects the loss, but never learns.",
         steps,
-        STEPWISE if is_zero and cut.carries_graph else ADVICE.get(cut.name, GENERAL),
-        remedies=tuple(remedies(cut)),
+        ADVICE.get(cut.name, STEPWISE if is_zero and cut.carries_graph else GENERAL),
+        remedies=tuple(remedies(cut, seen.trace.marked("joined"))),
         also=tuple(filter(None, [taken])),
         subject=parameter,
         control=Control(cut, "connected"),

@@ -74,7 +74,9 @@ def _remedies(seen: Evidence, write: Call, forward: Call, is_result: bool) -> It
             return  # A clone would run, on gradients of a model that no longer exists.
     if layer := seen.layer(write):
         yield Remedy("turn `inplace` off", layer.built, edits.not_in_place, REFERENCE)
-    yield Remedy("write out of place", write.stack, edits.out_of_place, REFERENCE)
+    # A tensor outside the graph is most often a buffer, which has to receive the write.
+    if any(use.tensor.requires_grad for use in write.writes):
+        yield Remedy("write out of place", write.stack, edits.out_of_place, REFERENCE)
     clone = edits.on_result(".clone()") if is_result else edits.on_operands(".clone()")
     yield Remedy("clone what is saved", forward.stack, clone, REFERENCE)
 

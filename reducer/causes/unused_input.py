@@ -49,7 +49,7 @@ def _too_late(seen: Evidence, asked: Use, failing: Call) -> Diagnosis | None:
         ),
     ]
     summary = "A gradient is asked for a slice or copy of the input, and not for the input."
-    advice = f"Ask for the gradient of {name}, and then take the part that you need."
+    advice = f"Ask for the gradient of {name} itself, or compute the output from the new tensor."
     return Diagnosis("unused_input", summary, tuple(steps), advice, traits=("derived late",))
 
 

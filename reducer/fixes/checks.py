@@ -7,7 +7,7 @@ from dataclasses import replace
 from reducer import symptoms
 from reducer.causes import diagnose
 from reducer.causes.base import Remedy
-from reducer.fixes.comparison import Baseline
+from reducer.fixes.comparison import Baseline, keeps_first_gradients
 from reducer.fixes.trial import MOST_EDITS, FixSearch, patches
 from reducer.probe.wire.job import Job
 from reducer.probe.wire.report import Numbers
@@ -66,6 +66,10 @@ class CheckFixSearch(FixSearch):
                 kept = replace(
                     kept, losses=kept.losses[:losses], gradients=kept.gradients[:gradients]
                 )
+            if remedy.only_adds_gradients and not keeps_first_gradients(
+                self.numbers, report.numbers
+            ):
+                continue
             if compared := Baseline(kept, None, True).unchanged_in(report.numbers):
                 checked = f"With this change, --check {symptom.name} finds nothing in {count:,} {symptom.unit}s."
                 names = "; ".join(dict.fromkeys(it.name for it in (*applied, remedy)))

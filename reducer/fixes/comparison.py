@@ -22,6 +22,12 @@ def _same(one: list[str], other: list[str]) -> bool:
     return len(one) == len(other) and all(map(_close, one, other))
 
 
+def keeps_first_gradients(original: Numbers, patched: Numbers) -> bool:
+    """Whether each parameter that got a gradient in the first step still gets that one."""
+    before, after = (next(iter(it.gradients), []) for it in (original, patched))
+    return all(it in ("none", "0.0") or any(_close(it, new) for new in after) for it in before)
+
+
 def _counted(count: int, noun: str, plural: str) -> str:
     return f"its first {noun}" if count == 1 else f"its first {count:,} {plural}"
 
@@ -77,17 +83,19 @@ class Baseline:
             said.append(
                 "The failing step's loss equals that of a run in which the write was forced."
             )
-        wanted, got = (
-            self._gradients(reference, patched)[steps : steps + 1],
-            patched.gradients[steps : steps + 1],
-        )
+        wanted, got = self._gradients(reference, patched)[steps:], patched.gradients[steps:]
         if wanted and not got:
             return None
-        if wanted and remedy.has_right_gradients:
-            if not _same(wanted[0], got[0]):
+        if remedy.has_right_gradients and (wanted or reference.losses[losses:]):
+            # A write that no longer reaches a buffer shows only in the steps that follow.
+            pairs = list(zip(reference.losses[losses:], patched.losses[losses:], strict=False))
+            if not all(map(_same, wanted, got)) or not all(_close(*it) for it in pairs):
                 return None
+            count = min(len(wanted), len(got))
+            what = "gradient norms" if count else "losses"
             said.append(
-                "The failing step's gradient norms equal those of a reference run, in which autograd kept its own copies."
+                f"From the failing step on, its {what} equal those of a reference run, in which "
+                f"autograd kept its own copies ({count or len(pairs)} compared)."
             )
         elif (
             wanted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import sys
 from typing import Any
 
 from .. import threads
@@ -11,25 +12,25 @@ from . import alarms, steps
 
 CHECK = "no-grad"
 PATIENCE = 10  # steps in a row without a gradient; a branch may be idle for a few
+PASSES_WALKED = 3  # Finding the parameters that a pass reaches means walking its graph.
+# Their derivative is 0.
 STEPWISE = (
-    "round",
-    "floor",
-    "ceil",
-    "sign",
-    "sgn",
-    "trunc",
-    "floor_divide",
-)  # Their derivative is 0.
+    "round", "floor", "ceil", "sign", "sgn", "trunc", "floor_divide", "bernoulli", "normal", "poisson",
+)  # fmt: skip
+LOSSES = ("loss", "kl_div", "cross_entropy")
 
 
 class Suspect:
     def __init__(self, has_learned: bool) -> None:
         self.has_learned, self.idle_steps = has_learned, 0
+        self.is_a_target = self.has_zeros = False
         self.looks, self.alarm = 0, None  # type: int, Alarm | None
 
 
 _suspects: dict[int, Suspect] = {}
 _learned: set[int] = set()
+_reached: set[int] = set()  # parameters, by the first backward passes
+_held: set[int] = set()  # by an optimizer that has stepped
 _passes: list[Any] = []  # the recorded backward calls since the last step
 
 
@@ -69,7 +70,7 @@ def _is_cut(event: Any) -> bool:
     )
 
 
-def _look(parameter: Any, ways: list[Any]) -> Alarm | None:
+def _look(parameter: Any, suspect: Suspect, ways: list[Any]) -> Alarm | None:
     entry = alarms.recorder().ledger.entry_of(parameter)
     write = entry.storage.last_write
     if (
@@ -87,6 +88,9 @@ def _look(parameter: Any, ways: list[Any]) -> Alarm | None:
         cut = next(filter(_is_cut, outer), None)
         if cut is not None:
             joined = next((it for it in outer[outer.index(cut) + 1 :] if it.carries_graph), None)
+            if joined is not None and any(it in joined.name for it in LOSSES):
+                suspect.is_a_target = True
+                return None
             marks = {"raised": backward, "cut": cut, "joined": joined, "taken": path[0]}
             gets = "none" if parameter.grad is None else "zeros"
             return alarms.make(
@@ -109,12 +113,12 @@ def _check(parameters: list[Any]) -> None:
             _suspects.pop(key, None)
             continue
         suspect = _suspects.setdefault(key, Suspect(key in _learned))
-        suspect.idle_steps += 1
+        suspect.idle_steps, suspect.has_zeros = suspect.idle_steps + 1, grad is not None
         if suspect.alarm is None and not suspect.looks and _passes:
             is_first = not any(it.alarm for it in _suspects.values())
             if is_first:
                 ways = ways or [_ways_to(it) for it in _passes]
-                suspect.looks, suspect.alarm = 1, _look(parameter, ways)
+                suspect.looks, suspect.alarm = 1, _look(parameter, suspect, ways)
         if not suspect.looks and suspect.idle_steps == PATIENCE // 2:
             alarms.recorder().record_for(2)
         if suspect.alarm and suspect.idle_steps >= PATIENCE and not alarms.has_rung(CHECK):
@@ -130,6 +134,13 @@ def _before_backward(roots: Any) -> None:
 
 
 def _after_backward(roots: Any, fills_grad: bool) -> None:
+    if fills_grad and steps.passes <= PASSES_WALKED:
+        parameter = sys.modules["torch"].nn.Parameter
+        _reached.update(
+            id(it)
+            for it in steps.leaves_of(roots)
+            if isinstance(it, parameter) and it.grad is not None
+        )
     if fills_grad and _was_recorded[0] and threads.current().running is not None:
         _passes.append(threads.current().running)
     if fills_grad and not steps.has_optimizer and alarms.recorder():
@@ -137,13 +148,18 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
         _check([it for it in live if it is not None and it.is_leaf and it.requires_grad])
 
 
+def _before_step(optimizer: Any) -> None:
+    if alarms.recorder():
+        parameters = steps.parameters_of(optimizer)
+        _held.update(map(id, parameters))
+        _check(parameters)
+
+
 def start() -> None:
     steps.start()
     steps.before_backward.append(_before_backward)
     steps.after_backward.append(_after_backward)
-    steps.before_step.append(
-        lambda it: _check(steps.parameters_of(it)) if alarms.recorder() else None
-    )
+    steps.before_step.append(_before_step)
 
 
 def finish(report: Report) -> None:
@@ -152,8 +168,25 @@ def finish(report: Report) -> None:
     found = [it.alarm for it in never if it.alarm]
     if found and not alarms.has_rung(CHECK):
         report.alarms.append(found[0])
-    elif never and steps.has_optimizer and not found:
-        alarms.unchecked(
-            CHECK,
-            f"{len(never)} of the optimizer's parameters got no gradient, but no torch call links them to the loss",
+    elif steps.has_optimizer and not found:
+        reasons = collections.Counter(
+            _why_idle(key, it) for key, it in _suspects.items() if it in never
         )
+        for why, count in reasons.items():
+            alarms.unchecked(CHECK, f"{count} of the optimizer's parameters {why}")
+        strays = len(_reached - _held)
+        if strays:
+            alarms.unchecked(
+                CHECK,
+                f"{strays} parameters get gradients, but no optimizer that has stepped holds them",
+            )
+
+
+def _why_idle(key: int, suspect: Suspect) -> str:
+    if suspect.is_a_target:
+        return "got no gradient, but reach the loss only as its target"
+    if key not in _reached:
+        return "got no gradient, but no torch call links them to the loss"
+    if suspect.has_zeros:
+        return "got only zeros, and no one call cuts them off"
+    return "were reached by backward, but had no gradient at the step; is `zero_grad` called in between?"
