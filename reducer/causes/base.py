@@ -261,6 +261,11 @@ class Evidence:
         """The calls that backward from these tensors goes through."""
         return self.trace.ancestry(uses, lambda use: use.tensor.requires_grad)
 
+    def takers(self, backward: Call | None) -> dict[int, tuple[Call, Use]]:
+        """By value: the tensors that go into a pass's graph, each with a call that takes it."""
+        graph = self.graph_of(self.roots(backward))
+        return {use.value: (call, use) for call in graph for use in call.uses}
+
 
 def shape(use: Use) -> str:
     return str(tuple(use.tensor.shape))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from reducer.causes.base import Evidence, Step
-from reducer.probe.wire.trace import Call, Use
+from reducer.probe.wire.trace import Call, Stack, Use
 
 KIND, REFERENCE = "second_backward", "retain_graph"
 
@@ -20,6 +20,7 @@ class Fork:
     first: Call  # takes it towards the pass that frees; may be that pass
     second: Call  # takes it towards the pass that fails; may be that pass
     later: list[Call]  # all on the way to the failing pass alone
+    after: list[Call]  # those of them that come after the pass that frees
 
 
 def find_fork(
@@ -60,7 +61,8 @@ def find_fork(
         return None
     second, tensor, kept = seconds[0]
     first = next((call for call, use, _ in firsts if use.value == tensor.value), firsts[-1][0])
-    return Fork(freed, kept, tensor, first, second, later)
+    after = [it for it in later if trace.position[it] > trace.position[freed]]
+    return Fork(freed, kept, tensor, first, second, later, after)
 
 
 def steps_of(seen: Evidence, fork: Fork, kept: str, *uses: Step) -> tuple[Step, ...]:
@@ -75,10 +77,10 @@ def reuse(seen: Evidence, fork: Fork, text: str) -> list[Step]:
     return [] if fork.second is seen.failing else [seen.at("carried", fork.second, text)]
 
 
+def outermost_first(call: Call) -> list[Stack]:
+    """An edit at the caller leaves a function's other uses alone."""
+    return [call.stack[at:] for at in reversed(range(len(call.stack)))]
+
+
 def leaves(calls: list[Call]) -> set[int]:
-    return {
-        use.storage
-        for it in calls
-        for use in it.uses
-        if use.tensor.leaf and use.tensor.requires_grad
-    }
+    return {use.storage for it in calls for use in it.uses if use.tensor.is_trained}

@@ -115,9 +115,12 @@ def diagnose(seen: Evidence) -> Diagnosis:
     is_result = use not in forward.uses or bool(forward.writes)
     what = "its result" if is_result else seen.named(use, "an input")
     how, advice = f"{seen.said(write)} changes that tensor in place", ADVICE
+    is_update = "max_norm" not in write.kwargs and (
+        write.kind == "step" or (use.tensor.requires_grad and not write.mode.grad)
+    )
     if "max_norm" in write.kwargs:
         how, advice = "`max_norm` makes this lookup rescale the weight in place", NORM_ADVICE
-    elif write.kind == "step" or (use.tensor.requires_grad and not write.mode.grad):
+    elif is_update:
         how += "" if write.kind == "step" else ", with autograd off, as an optimizer step does"
         advice = STEP_ADVICE
     text = f"{seen.said(forward)} saves {what}, of shape {shape(use)}, for {seen.node}"
@@ -132,7 +135,7 @@ def diagnose(seen: Evidence) -> Diagnosis:
     traits = (write.name.strip("_"),) if is_particular else ()
     remedies = tuple(_remedies(seen, write, forward, is_result))
     plain = Diagnosis("in_place", summary, steps, advice, traits=traits, remedies=remedies)
-    return _with_old_history(seen, forward, plain) if advice == STEP_ADVICE else plain
+    return _with_old_history(seen, forward, plain) if is_update else plain
 
 
 CAUSES = [Cause("modified by an inplace operation", diagnose)]

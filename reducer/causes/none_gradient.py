@@ -31,13 +31,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         )
     made = seen.made("made", use, text, "context")
     steps = [replace(made, is_culprit=True)]
-    if trait == "not reached" and backward is not None:
-        is_reached = any(
-            it.value == use.value
-            for call in seen.graph_of(seen.roots(backward))
-            for it in call.uses
-        )
-        if cut := None if is_reached else cut_between(seen, use, backward):
+    if use.tensor.is_trained and use.value not in seen.takers(backward):
+        if cut := cut_between(seen, use, backward):
             trait, steps, advice = trait_of(cut), [made, *cutting(seen, cut)], CUT_ADVICE
     # Without the pass, any `.grad` would be None.
     steps.append(seen.at("backward", backward, "this is the latest backward pass", "cause"))

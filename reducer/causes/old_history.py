@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from reducer.causes import edits
 from reducer.causes.base import Diagnosis, Evidence, Loop, Remedy
-from reducer.causes.fork import KIND, REFERENCE, Fork, leaves, reuse, steps_of
+from reducer.causes.fork import KIND, REFERENCE, Fork, leaves, outermost_first, reuse, steps_of
 from reducer.probe.wire.trace import Call, Stack
 from reducer.program.syntax import replaced_by
 from reducer.program.tree import Node
@@ -163,7 +163,7 @@ def _made_once(seen: Evidence, fork: Fork) -> Diagnosis:
         )
         effect = "That tensor no longer sends gradients to what made it."
         detach = edits.on_result(".detach()")
-        stacks = [fork.kept.stack[at:] for at in reversed(range(len(fork.kept.stack)))]
+        stacks = outermost_first(fork.kept)
         remedies = [Remedy("detach it", it, detach, REFERENCE, False, effect) for it in stacks]
         return replace(found, advice=advice, remedies=tuple(remedies))
     advice = f"Compute {name} again in each step, or detach it if it should not be trained."
@@ -206,10 +206,10 @@ def _stored(seen: Evidence, fork: Fork) -> Diagnosis:
     )
 
 
-def _through_state(seen: Evidence, fork: Fork, after: list[Call]) -> tuple[Fork, Call] | None:
+def _through_state(seen: Evidence, fork: Fork) -> tuple[Fork, Call] | None:
     """A tensor that the first loss does not use, such as a running mean, may carry the history."""
-    trace, before = seen.trace, set(fork.later) - set(after)
-    for call in after:
+    trace, before = seen.trace, set(fork.later) - set(fork.after)
+    for call in fork.after:
         for use in (it for it in call.uses if it.tensor.requires_grad):
             for kept in trace.in_order(before.intersection(trace.sources([use])))[-1:]:
                 twins = (it for it in trace.since(fork.freed) if seen.is_same_line(it, kept))
@@ -220,8 +220,7 @@ def _through_state(seen: Evidence, fork: Fork, after: list[Call]) -> tuple[Fork,
 
 def in_place_of_itself(seen: Evidence, fork: Fork) -> Diagnosis | None:
     """The line that made the tensor makes the next one from it."""
-    later = (it for it in fork.later if seen.trace.position[it] > seen.trace.position[fork.freed])
-    renewed = next((it for it in later if seen.is_same_line(it, fork.kept)), None)
+    renewed = next((it for it in fork.after if seen.is_same_line(it, fork.kept)), None)
     return _carried(seen, fork, renewed) if renewed else None
 
 
@@ -230,10 +229,9 @@ def across_steps(seen: Evidence, fork: Fork) -> Diagnosis | None:
     trace = seen.trace
     if seen.failing is None or not seen.is_same_line(fork.freed, seen.failing):
         return None
-    after = [it for it in fork.later if trace.position[it] > trace.position[fork.freed]]
-    if any(it.value == fork.tensor.value for call in after for it in call.writes):
+    if any(it.value == fork.tensor.value for call in fork.after for it in call.writes):
         return _carried(seen, fork, fork.second)
-    if state := _through_state(seen, fork, after):
+    if state := _through_state(seen, fork):
         return _carried(seen, *state)
     old = {(it.stack, it.name) for it in (fork.kept, seen.forward) if it}
     if any((it.stack, it.name) in old for it in trace.since(fork.freed)):

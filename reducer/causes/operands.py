@@ -28,16 +28,12 @@ def _size(tensor: Tensor) -> object:
     return tensor.size
 
 
-def _is_trained(use: Use) -> bool:
-    return use.tensor.leaf and use.tensor.requires_grad
-
-
 def _decider(seen: Evidence, use: Use, form: Callable[[Tensor], object]) -> Use:
     """Back to the first tensor that had this form."""
     while maker := seen.trace.maker(use):
         same = [it for it in maker.uses if form(it.tensor) == form(use.tensor)]
         if form is _size and len(maker.uses) > 1:  # A batch of one has the size of a bias.
-            same = [it for it in same if not _is_trained(it)]
+            same = [it for it in same if not it.tensor.is_trained]
         if not same or not same[0].site or (maker.kind == "layer" and same[0].tensor.leaf):
             break
         use = same[0]
@@ -52,7 +48,7 @@ def _size_at_fault(seen: Evidence, use: Use) -> Iterator[Step]:
     source = use
     while len(own) == 1 and (maker := seen.trace.maker(source)):
         having = [it for it in maker.uses for size in it.tensor.shape if size == own[0]]
-        if len(having) != 1 or not having[0].site or _is_trained(having[0]):
+        if len(having) != 1 or not having[0].site or having[0].tensor.is_trained:
             break
         source = having[0]
     stacks = (seen.trace.sites[it.site].stack[:1] for it in (source, use))

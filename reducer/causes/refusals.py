@@ -50,9 +50,12 @@ def _before_views(seen: Evidence, use: Use) -> Use:
 
 def _first_strided(seen: Evidence, use: Use) -> Use:
     """Most calls hand their input's order in memory on to their result."""
-    maker = seen.trace.maker(use)
-    strided = [it for it in maker.uses if it.tensor.strides is not None] if maker else []
-    return _first_strided(seen, strided[0]) if strided else use
+    while maker := seen.trace.maker(use):
+        strided = [it for it in maker.uses if it.tensor.strides is not None]
+        if not strided:
+            break
+        use = strided[0]
+    return use
 
 
 def _has_history(tensor: Tensor) -> bool:

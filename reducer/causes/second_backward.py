@@ -6,7 +6,16 @@ from dataclasses import replace
 
 from reducer.causes import edits, old_history
 from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy
-from reducer.causes.fork import KIND, REFERENCE, Fork, find_fork, leaves, reuse, steps_of
+from reducer.causes.fork import (
+    KIND,
+    REFERENCE,
+    Fork,
+    find_fork,
+    leaves,
+    outermost_first,
+    reuse,
+    steps_of,
+)
 from reducer.probe.wire.trace import Call
 
 SUMMARY = "Backward goes through a graph that an earlier backward has freed."
@@ -52,8 +61,7 @@ def _gradient_in_loss(seen: Evidence, fork: Fork, user: Call) -> Diagnosis:
 def _detaching(call: Call, which: str) -> list[Remedy]:
     effect = f"The {which} loss no longer sends gradients to what made that tensor."
     detach, name = edits.on_operands(".detach()"), f"detach it for the {which} loss"
-    stacks = [call.stack[at:] for at in reversed(range(len(call.stack)))]
-    return [Remedy(name, it, detach, REFERENCE, False, effect) for it in stacks]
+    return [Remedy(name, it, detach, REFERENCE, False, effect) for it in outermost_first(call)]
 
 
 def _is_a_weight(fork: Fork) -> bool:

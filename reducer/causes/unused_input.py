@@ -16,14 +16,13 @@ def _unused(seen: Evidence, failing: Call) -> Use | None:
     index = re.search(r"at index (\d+)", seen.message)
     if index and int(index[1]) < len(asked):
         return asked[int(index[1])]
-    used = {use.value for call in seen.graph_of(seen.roots(failing)) for use in call.uses}
+    used = seen.takers(failing)
     return next((use for use in asked if use.value not in used), None)
 
 
 def _too_late(seen: Evidence, asked: Use, failing: Call) -> Diagnosis | None:
     """The output does depend on these values, though not on this tensor."""
-    graph, maker = seen.graph_of(seen.roots(failing)), seen.trace.maker(asked)
-    takers = {use.value: (call, use) for call in graph for use in call.uses}
+    takers, maker = seen.takers(failing), seen.trace.maker(asked)
     name = seen.named(asked)
     if asked.value in takers:
         taker, use = takers[asked.value]

@@ -82,7 +82,7 @@ class Writer:
         return otherwise if is_temporary else self.sources.name(stack, otherwise)
 
     def bridged(self, block: Block, use: Use) -> Variable | None:
-        if not self.plan.bridges or (use.tensor.leaf and use.tensor.requires_grad):
+        if not self.plan.bridges or use.tensor.is_trained:
             return None
         follow = (lambda it: it.tensor.requires_grad) if use.tensor.requires_grad else bool
         for call in (it for it in self.trace.walk_back([use], follow) if it.kind != "step"):

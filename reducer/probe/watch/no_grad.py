@@ -164,14 +164,12 @@ def start() -> None:
 
 def finish(report: Report) -> None:
     """A short program ends before the patience does."""
-    never = [it for it in _suspects.values() if not it.has_learned]
-    found = [it.alarm for it in never if it.alarm]
+    never = {key: it for key, it in _suspects.items() if not it.has_learned}
+    found = [it.alarm for it in never.values() if it.alarm]
     if found and not alarms.has_rung(CHECK):
         report.alarms.append(found[0])
     elif steps.has_optimizer and not found:
-        reasons = collections.Counter(
-            _why_idle(key, it) for key, it in _suspects.items() if it in never
-        )
+        reasons = collections.Counter(_why_idle(key, it) for key, it in never.items())
         for why, count in reasons.items():
             alarms.unchecked(CHECK, f"{count} of the optimizer's parameters {why}")
         strays = len(_reached - _held)

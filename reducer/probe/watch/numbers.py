@@ -13,7 +13,7 @@ PASSES_WITHOUT_OPTIMIZER = 50  # Finding their leaves means walking the graph.
 
 _numbers = Numbers()
 _room = [MOST_NOTED]
-_first_optimizer: list[int] = []
+_optimizers: set[int] = set()
 
 
 def _note_loss(roots: Any) -> None:
@@ -46,8 +46,8 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
 def _before_step(optimizer: Any) -> None:
     if not _numbers.has_optimizer:
         _numbers.has_optimizer, _numbers.gradients = True, []
-        _first_optimizer.append(id(optimizer))
-    _numbers.has_several_optimizers |= id(optimizer) not in _first_optimizer
+    _optimizers.add(id(optimizer))
+    _numbers.has_several_optimizers = len(_optimizers) > 1
     _note_gradients(steps.parameters_of(optimizer))
 
 

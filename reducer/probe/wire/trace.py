@@ -49,6 +49,10 @@ class Tensor:
         return functools.reduce(operator.mul, self.shape, 1)
 
     @property
+    def is_trained(self) -> bool:
+        return self.leaf and self.requires_grad
+
+    @property
     def is_discrete(self) -> bool:
         return "float" not in self.dtype and "complex" not in self.dtype
 
