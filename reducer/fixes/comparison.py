@@ -95,7 +95,7 @@ class Baseline:
             what = "gradient norms" if count else "losses"
             said.append(
                 f"From the failing step on, its {what} equal those of a reference run, in which "
-                f"autograd kept its own copies ({count or len(pairs)} compared)."
+                f"the original was helped past its failure ({count or len(pairs)} compared)."
             )
         elif (
             wanted

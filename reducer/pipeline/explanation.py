@@ -64,7 +64,5 @@ def explain(
         others = [it for it in others if not lines[it].startswith(("import ", "from "))]
         chosen = sorted(others[::-1][: max(0, MOST_STEPS - len(steps))], key=lambda it: it[:2])
         steps = [Step("involved", str(it), lines[it], "") for it in chosen] + steps
-        summary += " The lines marked `involved` are those that it cannot do without." * bool(
-            chosen
-        )
+        summary += " The lines marked `involved` are left in the result." * bool(chosen)
     return Explanation(summary, tuple(steps[-MOST_STEPS:]), diagnosis.advice)
