@@ -6,7 +6,7 @@ freed as soon as no live tensor, graph or recent event leads to it.
 
 from __future__ import annotations
 
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Callable, ClassVar, Iterator, NamedTuple
 
 import torch
 
@@ -81,7 +81,21 @@ class Invocation:
         self.returned_uses: list[Use] = []
 
 
-class Event:
+class Origin:
+    """Where a graph node was made. The node holds it, and so keeps its recorded call alive."""
+
+    on_printed: ClassVar[Callable[[Origin], None]]
+    site: Any = None
+    by_engine = False  # by a derivative formula under create_graph=True
+
+    def __iter__(self) -> Iterator[str]:
+        """torch reads the lines only to print them for a node that has failed."""
+        Origin.on_printed(self)
+        for path, line, function, _ in reversed(self.site.stack):
+            yield f'  File "{path}", line {line}, in {function}\n'
+
+
+class Event(Origin):
     """One call. Most fields are class attributes until they are set."""
 
     parent: Event | None = None  # the call that was running
@@ -91,11 +105,14 @@ class Event:
     switched: Any = None  # where the program entered the mode that it runs in
     after = -1  # a backward pass whose gradients it may depend on
     kwargs: Any = None
-    writes: Any = ()
-    site: Any = None
     module: Any = None
     args: Any = ()
-    outputs: Any = ()  # pairs of a place in the result and a `Use`
+    results: Any = ()  # pairs of a place in the result and a `Use`
+    written: Any = ()
+    # Few calls are ever read, so the commonest keep only what `outputs` and `writes` follow from.
+    made: Meta | None = None  # the form of its one result, a new tensor
+    made_number = -1
+    versions: Any = None  # of each use, after an optimizer's step
     carries_graph = False
     ended = 1 << 62  # counts up as calls end
 
@@ -107,6 +124,28 @@ class Event:
         self.step = step
         self.mode = autograd_mode()
         self.uses: Any = []
+
+    @property
+    def call(self) -> Event:
+        """As the origin of the nodes that it makes."""
+        return self
+
+    @property
+    def outputs(self) -> Any:
+        if self.made is None:
+            return self.results
+        number = self.made_number
+        return (((), Use(number, number, number, self.made, 0, None, None, (), ())),)
+
+    @property
+    def writes(self) -> Any:
+        if self.versions is None:
+            return self.written
+        return [
+            use._replace(version=version, maker=None, last_write=None, copy=())
+            for use, version in zip(self.uses, self.versions)
+            if version != use.version
+        ]
 
     def sources(self) -> Iterator[Event]:
         for use in self.uses:

@@ -35,10 +35,10 @@ class Given(NamedTuple):
 
 class Places(dict):  # type: ignore[type-arg]
     def __missing__(self, place: int) -> Given:
-        return Given(place)
+        return self.setdefault(place, Given(place))  # type: ignore[no-any-return]
 
 
-GIVEN = Places({place: Given(place) for place in range(16)})  # Most calls share these few.
+GIVEN = Places()  # shared by all calls
 
 
 class Storage:
@@ -163,20 +163,19 @@ class Ledger:
             (entry.number, entry.storage.number, entry.counter, meta, version, None, None, (), holds),
         )  # fmt: skip
 
-    def stepped(self, step: Event, parameters: list[Any]) -> list[Use]:
+    def note_step(self, step: Event, parameters: list[Any]) -> None:
         """What an optimizer's step wrote. Each keeps its form."""
-        writes = []
-        for tensor, (value, storage, counter, meta, before, _, _, _, _) in zip(
+        entries, versions = self.entries, []
+        for tensor, (value, storage, counter, meta, before, maker, _, _, _) in zip(
             parameters, step.uses
         ):
-            if not meta.inference and tensor._version != before:
-                version, entry = tensor._version, self.entry_of(tensor)
-                holds = _odd_values(tensor) if self.notes_odd_values else ()
-                writes.append(new_tuple(Use, (value, storage, counter, meta, version, None, None, (), holds)))  # fmt: skip
-                entry.storage.last_write = step
+            version = before if meta.inference else tensor._version
+            versions.append(version)
+            if version != before:
+                entry = entries.get(key_of(tensor)) or self.entry_of(tensor)
+                entry.storage.last_write, step.versions = step, versions
                 if entry.use:
-                    entry.use = new_tuple(Use, (value, storage, counter, meta, version, entry.maker, step, (), ()))  # fmt: skip
-        return writes
+                    entry.use = new_tuple(Use, (value, storage, counter, meta, version, maker, step, (), ()))  # fmt: skip
 
     def use(self, tensor: Any) -> Use:
         entry = self.entries.get(key_of(tensor)) or self.bind(tensor, None, None)

@@ -12,12 +12,12 @@ import re
 import sys
 import threading
 import warnings
-from typing import Any, Callable, ClassVar, ContextManager, Iterator, NamedTuple
+from typing import Any, Callable, ContextManager, NamedTuple
 
 from .. import errors, threads
 from ..wire.report import FailedNode, GraphNode
-from ..wire.trace import Site
 from . import sites
+from .events import Origin
 
 ANOMALY_WARNING = r"\s*(?:Error detected in|Previous calculation was)"
 NODE_NAME = re.compile(r"Error detected in (.+?)\. (?:Traceback|No forward)")
@@ -29,24 +29,10 @@ USUAL_HINT = (
 GRAPH_SEARCHED, GRAPH_ENDS = 20_000, 7  # nodes; the drawn path keeps both of its ends
 
 
-class Creation:
-    """Where a node was made. The node holds it, and so keeps its recorded call alive."""
+class Creation(Origin):
+    """The origin of a single node, where the call that was running does not say enough."""
 
-    tracker: ClassVar[NodeTracker]
     call: Any = None
-    outside: Site | None = None  # where no recorded call was running
-    by_engine = False  # by a derivative formula under create_graph=True
-
-    @property
-    def site(self) -> Site:
-        site: Site = self.outside or self.call.site
-        return site
-
-    def __iter__(self) -> Iterator[str]:
-        """torch reads the lines only to print them for a node that has failed."""
-        self.tracker.on_printed(self)
-        for path, line, function, _ in reversed(self.site.stack):
-            yield f'  File "{path}", line {line}, in {function}\n'
 
 
 class Failed(NamedTuple):
@@ -69,11 +55,11 @@ class NodeTracker:
     def __init__(self, with_graph: bool) -> None:
         import torch.fx.traceback
 
-        self.with_graph, Creation.tracker = with_graph, self
+        self.with_graph, Origin.on_printed = with_graph, self.on_printed
         self.around_backward: Callable[[], ContextManager[Any]] = contextlib.nullcontext
         self.on_choice: Callable[[bool], None] = lambda checks_nan: None
         self.on_creation: Callable[[Creation], None] | None = None
-        self.printed: list[Creation] = []
+        self.printed: list[Any] = []
         self.caught: list[warnings.WarningMessage] = []
         self.catching = contextlib.ExitStack()
         self.chosen = (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled())
@@ -98,28 +84,27 @@ class NodeTracker:
         enabled, checks_nan = self.chosen
         self.switch(enabled or wanted, enabled and checks_nan)
 
-    def creation(self) -> Creation | list[str]:
+    def creation(self) -> Origin | list[str]:
         context = threads.current()
         if context.pauses and sys.modules["torch"]._C._len_torch_dispatch_stack():
             return [""]  # A compiler is tracing, and edits these as lists of lines.
-        made = Creation()
-        made.call = call = context.running
-        if call is None or len(threads.waiting) > 1:  # The latter inside a backward pass.
-            caller = sys._getframe().f_back
-            made.outside, made.by_engine = (
-                None if call else sites.at(caller).site,
-                is_engine(caller),
-            )
+        call: Origin | None = context.running
+        in_backward = len(threads.waiting) > 1
+        if call and not (in_backward or self.on_creation):
+            return call
+        made, caller = Creation(), sys._getframe().f_back
+        made.call, made.site = call, (call or sites.at(caller)).site
+        made.by_engine = (in_backward or not call) and is_engine(caller)
         if self.on_creation is not None:
             self.on_creation(made)
         return made
 
-    def on_printed(self, creation: Creation) -> None:
+    def on_printed(self, origin: Origin) -> None:
         """The warning that names the node follows. Others reach the program as they always did."""
         if not self.printed:
             self.caught = self.catching.enter_context(warnings.catch_warnings(record=True))
             warnings.filterwarnings("always", ANOMALY_WARNING)
-        self.printed.append(creation)
+        self.printed.append(origin)
 
     def run_backward(self, roots: Any, *args: Any, **kwargs: Any) -> Any:
         context = threads.current()
@@ -156,13 +141,13 @@ class NodeTracker:
             name.group(1),
             forward.site.stack if forward else (),
             own.site.stack if own.by_engine else (),
-            _path_to(own, roots) if self.with_graph else (),
+            _path_to(own, name.group(1), roots) if self.with_graph else (),
         )
         calls = (forward and forward.call, own.call if own.by_engine else None)
         setattr(error, errors.NODE, Failed(described, *calls))
 
 
-def _path_to(wanted: Creation, roots: Any) -> tuple[GraphNode, ...]:
+def _path_to(wanted: Origin, name: str, roots: Any) -> tuple[GraphNode, ...]:
     """The nodes on a shortest path from a root to the failing one, with their other inputs."""
 
     def inputs(node: Any) -> list[Any]:
@@ -172,7 +157,7 @@ def _path_to(wanted: Creation, roots: Any) -> tuple[GraphNode, ...]:
     queue = collections.deque(parents)
     while queue and len(parents) < GRAPH_SEARCHED:
         node = queue.popleft()
-        if node.metadata.get("traceback_") is wanted:
+        if node.metadata.get("traceback_") is wanted and node.name() == name:
             break
         for child in inputs(node):
             if child not in parents:
@@ -189,6 +174,6 @@ def _path_to(wanted: Creation, roots: Any) -> tuple[GraphNode, ...]:
         made = node.metadata.get("traceback_")
         others = tuple(child.name() for child in inputs(node) if child not in path)[:3]
         skipped = len(path) - len(shown) if at == GRAPH_ENDS else 0
-        stack = made.site.stack if isinstance(made, Creation) else ()
+        stack = made.site.stack if isinstance(made, Origin) else ()
         drawn.append(GraphNode(node.name(), stack, others, skipped))
     return tuple(drawn)

@@ -203,7 +203,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if kind == "backward":
             self.last_backward = event.serial
             self.keep(event)
-        elif event.outputs or event.writes:
+        elif event.results or event.written or event.versions:
             self.keep(event)
         elif kind == "get" and name == "grad":
             self.missing_gradient = event
@@ -291,8 +291,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 oldest.forget_sources()
 
     def note_writes(self, event: Event, taken: list[Any]) -> None:
-        if event.kind == "step":
-            event.writes = self.ledger.stepped(event, taken)
+        if event.kind == "step" and not self.ledger.notes_odd_values:
+            self.ledger.note_step(event, taken)
             return
         changes_first = event.kind == "set" or _changes_first_operand(event.name)
         for tensor, use in zip(taken, event.uses):
@@ -316,14 +316,14 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if name == "data":
                 entry.counter = entry.number
             use = ledger.result(tensor, entry)
-            event.outputs += ((path, use),)
+            event.results += ((path, use),)
             if not use.meta.leaf:
                 event.carries_graph = event.mode.grad
 
     def note_write(self, event: Event, tensor: Any) -> None:
         entry = self.ledger.entry_of(tensor)
         use = self.ledger.result(tensor, entry)
-        event.writes = (*event.writes, use)
+        event.written = (*event.written, use)
         entry.storage.last_write, entry.address = event, address_of(tensor)
         event.carries_graph |= event.mode.grad and not use.meta.leaf
 

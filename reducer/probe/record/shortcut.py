@@ -85,7 +85,7 @@ def shortcut_for(recorder: Any) -> Callable[..., Any]:
             if type(result) is Tensor and len(addresses) == len(uses):
                 try:
                     address, key = storage_id(result), key_of(result)
-                    if address not in addresses and key not in entries:
+                    if not (address in addresses or key in entries or result._version):
                         meta = metas[
                             result.shape, result.stride(), result.dtype, result.device,
                             result.requires_grad, result.is_leaf,
@@ -101,13 +101,12 @@ def shortcut_for(recorder: Any) -> Callable[..., Any]:
                 entry.key, entry.address = key, address
                 entry.maker, entry.meta = event, meta
                 storage.last_write = entry.copied_at = None
-                entry.copy, version = (), result._version
-                entry.use = new_tuple(Use, (number, number, number, meta, version, event, None, (), ()))  # fmt: skip
-                made = new_tuple(Use, (number, number, number, meta, version, None, None, (), ()))
-                event.outputs = (((), made),)
+                entry.copy = ()
+                entry.use = new_tuple(Use, (number, number, number, meta, 0, event, None, (), ()))
+                event.made, event.made_number = meta, number
                 if not meta.leaf:
                     event.carries_graph = event.mode.grad
-            if event.outputs or event.writes:
+            if event.made or event.results or event.written:
                 keep(event)
         except Exception:
             recorder.give_up()
