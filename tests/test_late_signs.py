@@ -59,3 +59,8 @@ def test_a_gradient_of_none_has_its_reason(bench, made, loss, said):
 def test_another_none_is_not_put_down_to_a_gradient(bench):
     code = HEAD + "settings = torch.ones(1).grad and {}\nNone.keys()\n"
     assert bench.oracle(code).signature.diagnosis.kind == "unknown"
+
+
+def test_a_tensor_that_an_optimizer_refuses_has_its_origin(bench):
+    code = HEAD + "z = torch.ones(2, requires_grad=True) * 0.1\ntorch.optim.Adam([z])\n"
+    assert bench.explanation(code).steps[0].source.endswith("* 0.1")

@@ -19,6 +19,7 @@ Weight = Literal["site", "cause", "context"]
 SPOKEN = {
     "__setitem__": "item assignment",
     "__getitem__": "indexing",
+    "__float__": "`float`",
     "step": "the optimizer's step",
 }
 
@@ -153,7 +154,7 @@ class Evidence:
         if call is None:
             return "this line"
         if layer := self.layer(call):
-            article = "an" if layer.kind.startswith(tuple("AEIO")) else "a"
+            article = "an" if re.match(r"[AEIO]|[LMNR][A-Z1][A-Z]", layer.kind) else "a"
             name = layer.name.replace("._orig_mod", "")  # what `torch.compile` wraps it in
             is_named = name not in ("", layer.kind)
             return f"`{name}` ({article} `{layer.kind}`)" if is_named else f"the `{layer.kind}`"

@@ -9,7 +9,10 @@ from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Remedy
 from reducer.causes.no_graph import cutting
 from reducer.probe.wire.trace import Call
 
+NUMBER = "A Python number has no history. Compute with the tensor itself, and convert it only for logging."
 ADVICE = {
+    **dict.fromkeys(("item", "__float__", "tolist"), NUMBER),
+    "deepcopy": "A copy learns apart from its original. Use the original, or `torch.func.functional_call` for other weights.",
     "checkpoint": "Pass `use_reentrant=False`: a reentrant checkpoint passes no gradients unless one of its inputs needs one.",
     "tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
     "as_tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
@@ -29,9 +32,13 @@ def remedies(cut: Call, joined: Call | None) -> list[Remedy]:
         propose = edits.with_keywords("checkpoint", use_reentrant="False")
         return [Remedy("use the non-reentrant checkpoint", cut.stack, propose, on_purpose=EFFECT)]
     is_subtracted = joined is not None and joined.name.strip("_") in ("sub", "rsub")
-    if cut.name not in ("data", "detach") or is_subtracted:  # A baseline is cut on purpose.
+    if (
+        cut.name not in ("data", "detach", "item", "__float__") or is_subtracted
+    ):  # A baseline is cut on purpose.
         return []
-    remedy = Remedy(f"remove `{cut.name}`", cut.stack, edits.without_cut, on_purpose=EFFECT)
+    remedy = Remedy(
+        f"remove `{cut.name.strip('_')}`", cut.stack, edits.without_cut, on_purpose=EFFECT
+    )
     return [replace(remedy, only_adds_gradients=True)]
 
 

@@ -38,7 +38,7 @@ def unused_parameter(seen: Evidence) -> Diagnosis:
         if it.kind not in ("wrapped", "step")
         and forward
         and it.step == forward.step
-        and it.name != "Parameter"
+        and it.name not in ("Parameter", "deepcopy")
     ]
     used = {use.value for it in (*body, *reached) if it.mode.grad for use in it.uses}
     unused = (

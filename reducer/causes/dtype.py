@@ -6,10 +6,30 @@ from dataclasses import replace
 
 from reducer.causes import custom_function, edits
 from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, dtype
-from reducer.probe.wire.trace import Use
+from reducer.probe.wire.trace import Call, Use
 
-PATTERN = r"Found dtype|same dtype|expected (?:scalar type|dtype)|Input type \([\w:. ]+\) and|[Ee]xpected .*scalar type"
+PATTERN = (
+    r"Found dtype|same dtype|expected (?:scalar type|dtype)|Input type \([\w:. ]+\) and"
+    r"|[Ee]xpected .*scalar type|does not match weight dtype|mixed dtype"
+)
 CASTS = {"float32": ".float()", "float64": ".double()"}
+COMPLEX_ADVICE = (
+    "A cast would drop the imaginary part. Pass `abs()` or `torch.view_as_real` of it, or give the "
+    "layer a complex dtype."
+)
+
+
+def ranks(call: Call) -> tuple[str, ...]:
+    """torch checks dtypes first, so any shapes would fail alike, and go on failing after a cast."""
+    main = (f"{at}: rank {len(it.tensor.shape)}" for at, it in enumerate(call.uses[:2]))
+    rest_are_flat = all(len(it.tensor.shape) == 1 for it in call.uses[2:])  # A bias may go.
+    return (*main, *["the rest: rank 1"] * rest_are_flat)
+
+
+def is_target(call: Call, use: Use) -> bool:
+    """Of a loss that compares numbers. Other integers, such as pixels or tokens, need more than a cast."""
+    compares = call.name.startswith(("mse_", "l1_", "smooth_l1_", "huber_", "binary_cross_"))
+    return compares and use in call.uses[1:2]
 
 
 def _source(seen: Evidence, odd: Use) -> Use:
@@ -48,6 +68,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         is_culprit=True,
     )
     advice, traits = f"Convert it to {meant} where it comes in.", tuple[str, ...]()
+    is_complex = odd is not None and "complex" in dtype(odd) and "complex" not in meant
+    advice = COMPLEX_ADVICE if is_complex else advice
     if maker and custom_function.is_lowered(maker) and odd:
         typed = replace(
             seen.at("typed", maker, f"autocast makes this {dtype(odd)}", "cause"), is_culprit=True
@@ -67,8 +89,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         ),
     )
     remedies = []
-    if meeting and odd and meant in CASTS and not odd.tensor.is_discrete:
-        effect = f"A {dtype(odd)} tensor is now converted to {meant}."
+    if meeting and odd and meant in CASTS and ("float" in dtype(odd) or is_target(meeting, odd)):
+        effect = f"A tensor of {dtype(odd)} is now converted to {meant}."
         remedies = [
             Remedy(
                 f"convert to {meant}",
@@ -82,7 +104,7 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         "Tensors of different dtypes meet.",
         steps,
         advice,
-        traits=traits,
+        traits=(*traits, *(ranks(meeting) if meeting and not seen.forward else ())),
         remedies=tuple(remedies),
     )
 

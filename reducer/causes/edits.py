@@ -146,8 +146,12 @@ def without_autograd(statement: Node) -> Proposals:
 def without_cut(statement: Node) -> Proposals:
     for node in statement.walk("Attribute"):
         is_call = node.parent.get("func") is node
-        if node["attr"].code == ("detach" if is_call else "data"):
+        if node["attr"].code in (("detach", "item") if is_call else ("data",)):
             yield [(node.parent if is_call else node).becomes(node["value"].text)]
+    for call in statement.walk("Call"):
+        if call["func"].code == "float" and call.all("args"):
+            value = call.all("args")[0]["value"]
+            yield [call.becomes(value.text if strength(value) >= ATOM else "(" + value.bare + ")")]
 
 
 def data_write_out_of_place(statement: Node) -> Proposals:

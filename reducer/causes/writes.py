@@ -35,7 +35,7 @@ def _out_of_place(seen: Evidence) -> list[Remedy]:
 def _way_out(seen: Evidence, write: Call, leaf: Use) -> tuple[str, list[Remedy]]:
     """Either remedy ends the error. The wrong one spoils the leaf, or silently drops an update."""
     maker, given = seen.trace.maker(leaf), write.uses[1:]
-    is_parameter = maker is not None and maker.name == "Parameter"
+    is_parameter = maker is not None and maker.name in ("Parameter", "deepcopy")
     is_learned = any(use.tensor.requires_grad for use in given)
     only_sets = write.name.strip("_") in SETTING and not is_learned
     from_gradients = any(it.name == "grad" for it in seen.trace.ancestry(given))

@@ -48,6 +48,10 @@ def _needs_a_rate(kind: Any) -> bool:
     return type(rate) is not float
 
 
+def _raise(error: Exception, *args: Any) -> None:
+    raise error
+
+
 def install(regions: Any) -> None:
     recorder = regions.recorder
 
@@ -84,6 +88,22 @@ def install(regions: Any) -> None:
         with recorder.paused():
             return original(*args, **kwargs)
 
+    def add_group(original: Any, optimizer: Any, group: Any) -> Any:
+        """Recorded only where it refuses a tensor, so that the trace leads to that tensor."""
+        try:
+            return original(optimizer, group)
+        except ValueError as error:
+            if "non-leaf" in str(error):
+                name, refused = (
+                    type(optimizer).__name__,
+                    [it for it in group["params"] if not it.is_leaf],
+                )
+                maker = f"torch.optim.{name if hasattr(torch.optim, name) else 'Adam'}"
+                recorder.record(
+                    maker, name, "call", (refused[:1],), {}, functools.partial(_raise, error)
+                )
+            raise
+
     def with_recorded_step(original: Any, function: Any) -> Any:
         return regions.replacement(original(function), step)
 
@@ -117,6 +137,7 @@ def install(regions: Any) -> None:
         regions.patch(getattr(torch.nn, name), "forward", functools.partial(recurrent, name))
     base = torch.optim.Optimizer
     regions.patch(base, "zero_grad", zero_grad)
+    regions.patch(base, "add_param_group", add_group)
     if hasattr(base, "profile_hook_step"):  # Each optimizer's class passes its `step` through this.
         base.profile_hook_step = staticmethod(
             functools.partial(with_recorded_step, base.profile_hook_step)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .. import errors, threads
 from ..wire.job import Job
-from ..wire.trace import RANDOM_CALLS
+from ..wire.trace import RANDOM_CALLS, READS
 from . import sites
 from .callback import Callback, Handed
 from .events import WITH_AUTOGRAD, Event, key_of, tensors_in
@@ -39,7 +39,8 @@ QUERIES = frozenset({
     "grad_fn", "is_leaf", "is_cuda", "is_sparse", "layout", "is_complex", "is_floating_point",
     "is_contiguous", "stride", "is_nested", "is_meta", "data_ptr", "element_size", "_version",
     "__len__", "__bool__", "__int__", "__float__", "__index__", "__hash__", "__repr__",
-    "__format__", "_set_grad_enabled", "retains_grad", "_backward_hooks", "output_nr",
+    "__format__", "_set_grad_enabled", "retains_grad", "_backward_hooks", "output_nr", "numpy",
+    "__array__",
 })  # fmt: skip
 HOOKS = ("register_hook", "register_post_accumulate_grad_hook")
 PASSES = ("backward", "grad")
@@ -89,8 +90,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.count = self.ended = self.depth = 0
         self.last_backward, self.problem = -1, ""
         self.has_compiled = self.uses_dynamo = False
-        self.records_queries = self.keeps_random_state = False  # These four are for watchers.
+        self.records_queries = self.keeps_random_state = False  # These five are for watchers.
         self.before_compiled: Callable[..., None] | None = None
+        self.record_read: Callable[..., Any] | None = None
         self.intercept: Callable[[Event, Any], Any] | None = None
         self.missing_gradient: Event | None = None  # the latest read of a `.grad` that was None
         self.job, self.nodes, self.stop, self.stop_at = job, nodes, stop, job.stop_at
@@ -143,6 +145,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             name, kind = getattr(getattr(owner, "fget", owner), "__name__", ""), name[2:5]
         if name == "_set_grad_enabled" and torch.is_grad_enabled():
             context.switches["grad"] = sites.at(sys._getframe(1)).site
+        if name in READS and self.record_read:
+            return self.record_read(function, name, args, kwargs)
         if name in QUERIES and kind != "set" and not self.records_queries:
             try:
                 return function(*args, **kwargs)
@@ -203,7 +207,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if kind == "backward":
             self.last_backward = event.serial
             self.keep(event)
-        elif event.results or event.written or event.versions:
+        elif event.made or event.results or event.written or event.versions:
             self.keep(event)
         elif kind == "get" and name == "grad":
             self.missing_gradient = event

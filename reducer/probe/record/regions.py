@@ -162,6 +162,13 @@ class Regions:
         make = functools.partial(original, kind)
         return self.recorder.record("torch.nn.Parameter", "Parameter", "call", args, kwargs, make)
 
+    def parameter_copy(self, original: Any, parameter: Any, memo: Any) -> Any:
+        def copy(parameter: Any) -> Any:
+            with self.recorder.paused():
+                return original(parameter, memo)
+
+        return self.recorder.record("copy.deepcopy", "deepcopy", "call", (parameter,), {}, copy)
+
     def from_numpy(self, original: Any, array: Any) -> Any:
         return self.recorder.record(None, "from_numpy", "call", (), {}, lambda: original(array))
 
@@ -236,6 +243,7 @@ def install(recorder: Recorder) -> None:
     for name in DIRECT_TRANSFORMS:
         regions.patch(func, name, partial(regions.with_callback, f"torch.func.{name}"))
     regions.patch(torch.nn.Parameter, "__new__", regions.parameter)
+    regions.patch(torch.nn.Parameter, "__deepcopy__", regions.parameter_copy)
     regions.patch(torch, "from_numpy", regions.from_numpy)
     regions.patch(torch.Tensor, "_make_subclass", regions.subclass)
     torch.Tensor._make_subclass = staticmethod(torch.Tensor._make_subclass)

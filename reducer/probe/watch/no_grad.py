@@ -6,9 +6,9 @@ import collections
 import sys
 from typing import Any
 
-from .. import threads
+from .. import imports, threads
 from ..wire.report import Alarm, Report
-from . import alarms, steps
+from . import alarms, plain_values, steps
 
 CHECK = "no-grad"
 PATIENCE = 10  # steps in a row without a gradient; a branch may be idle for a few
@@ -24,6 +24,7 @@ class Suspect:
     def __init__(self, has_learned: bool) -> None:
         self.has_learned, self.idle_steps = has_learned, 0
         self.is_a_target = self.has_zeros = False
+        self.read: Any = None  # a call that takes its value out of torch
         self.looks, self.alarm = 0, None  # type: int, Alarm | None
 
 
@@ -117,13 +118,17 @@ def _check(parameters: list[Any]) -> None:
         if suspect.alarm is None and not suspect.looks and _passes:
             is_first = not any(it.alarm for it in _suspects.values())
             if is_first:
-                ways = ways or [_ways_to(it) for it in _passes]
+                if not ways:
+                    plain_values.link(alarms.recorder().recent)
+                    ways, readers = [_ways_to(it) for it in _passes], plain_values.readers()
+                suspect.read = readers.get(alarms.recorder().ledger.entry_of(parameter).number)
                 suspect.looks, suspect.alarm = 1, _look(parameter, suspect, ways)
         if not suspect.looks and suspect.idle_steps == PATIENCE // 2:
             alarms.recorder().record_for(2)
         if suspect.alarm and suspect.idle_steps >= PATIENCE and not alarms.has_rung(CHECK):
             alarms.ring(suspect.alarm)
     _passes.clear()
+    plain_values.forget()
 
 
 _was_recorded = [False]
@@ -155,8 +160,14 @@ def _before_step(optimizer: Any) -> None:
         _check(parameters)
 
 
+def _install(torch: Any) -> None:
+    if alarms.recorder():
+        alarms.recorder().record_read = plain_values.record
+
+
 def start() -> None:
     steps.start()
+    imports.when_imported("torch", _install)
     steps.before_backward.append(_before_backward)
     steps.after_backward.append(_after_backward)
     steps.before_step.append(_before_step)
@@ -183,6 +194,9 @@ def finish(report: Report) -> None:
 def _why_idle(key: int, suspect: Suspect) -> str:
     if suspect.is_a_target:
         return "got no gradient, but reach the loss only as its target"
+    if key not in _reached and suspect.read and suspect.read.site.stack:
+        path, line = suspect.read.site.stack[0][:2]
+        return f"got no gradient; their values leave torch at {path}:{line}, and cannot be followed from there"
     if key not in _reached:
         return "got no gradient, but no torch call links them to the loss"
     if suspect.has_zeros:

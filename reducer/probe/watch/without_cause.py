@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from .. import imports, session
+from ..wire.trace import READS
 from . import alarms
 
 LARGEST_DIFFERENCED = 5000  # elements, each of which costs two calls
@@ -45,12 +46,10 @@ def _connected(event: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
     torch = sys.modules["torch"]
     if event.kind == "region":
         return _direct(event, call, *args)
-    if event.name in ("detach", "data"):
-        return args[0]
     with torch.enable_grad():
         for tensor in (it for it in _tensors((args, kwargs)) if it.requires_grad):
-            tensor.sum().backward(retain_graph=True)
-    return call(*args, **kwargs)
+            tensor.sum().backward(retain_graph=True)  # A later call may cut it off again.
+    return args[0] if event.name in ("detach", "data") else call(*args, **kwargs)
 
 
 def _skipped(event: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
@@ -130,5 +129,10 @@ def _intercept(event: Any, call: Any) -> Any:
     return instead
 
 
+def _install(torch: Any) -> None:
+    alarms.recorder().intercept = _intercept
+    alarms.recorder().records_queries |= session.request.job.culprit in READS
+
+
 def start() -> None:
-    imports.when_imported("torch", lambda _: setattr(alarms.recorder(), "intercept", _intercept))
+    imports.when_imported("torch", _install)

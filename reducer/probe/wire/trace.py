@@ -18,6 +18,7 @@ class Frame(NamedTuple):
 
 VALUES_FILE = r"values-[0-9a-f]{8}\.pt"
 RANDOM_CALLS = ("dropout", "rand", "rrelu", "gumbel", "bernoulli", "normal", "scaled_dot")
+READS = ("item", "__float__", "tolist", "numpy", "__array__")  # These take values out of torch.
 Stack = Tuple[Frame, ...]  # innermost first, without torch, Python or the probe
 
 

@@ -1,0 +1,113 @@
+"""Follow a value that leaves torch as a Python number, and comes back as an argument."""
+
+from __future__ import annotations
+
+import collections
+import math
+from typing import Any, Iterable, Iterator, NamedTuple
+
+from .. import threads
+from . import alarms
+
+MOST_READS, LONGEST_LIST = 200, 1000
+
+
+class Read(NamedTuple):
+    event: Any
+    value: Any  # a float, or lists of them; None for an array or a long list
+
+
+_reads: collections.deque[Read] = collections.deque(maxlen=MOST_READS)
+
+
+def record(function: Any, name: str, args: Any, kwargs: Any) -> Any:
+    """Stands in for `item` and its like. The value gets a place in the trace, as a tensor has."""
+
+    def reading(*args: Any, **kwargs: Any) -> Any:
+        value, event = function(*args, **kwargs), threads.current().running
+        if event is not None and event.name == name and event.uses[0].meta.dtype.is_floating_point:
+            event.made_number = next(alarms.recorder().ledger.numbers)
+            event.made = event.uses[0].meta._replace(requires_grad=False, leaf=True)
+            is_kept = type(value) in (float, list) and event.made.shape.numel() <= LONGEST_LIST
+            _reads.append(Read(event, value if is_kept else None))
+        return value
+
+    return alarms.recorder().record(function, name, "call", args, kwargs, reading)
+
+
+def forget() -> None:
+    _reads.clear()
+
+
+def link(events: Iterable[Any]) -> None:
+    """Make each argument that is such a value lead back to the call that read it."""
+    known = [it for it in _reads if it.value is not None]
+    known += _sums(known)
+    for event in events if known else ():
+        if event.kind == "call" and event.serial > known[0].event.serial:
+            earlier = [it for it in reversed(known) if it.event.serial < event.serial]
+            event.args = _linked(event.args, event, earlier)
+
+
+def readers() -> dict[int, Any]:
+    """By a tensor's number: the latest call to read a value that it has gone into."""
+    found: dict[int, Any] = {}
+    seen: set[Any] = set()
+    for read in reversed(_reads):
+        waiting = [read.event]
+        for event in waiting:
+            found.update({it.value: read.event for it in event.uses if it.value not in found})
+            sources = {it for it in event.sources() if it.step == event.step and it.kind != "step"}
+            waiting += sources - seen
+            seen |= sources
+    return found
+
+
+def _sums(reads: list[Read]) -> list[Read]:
+    """A line that reads several numbers, as in a loop, most often adds them up."""
+    by_line = collections.defaultdict(list)
+    for read in (it for it in reads if type(it.value) is float):
+        by_line[read.event.site.stack[:1]].append(read)
+    return [
+        Read(group[0].event, sum(it.value for it in group))
+        for group in by_line.values()
+        if len(group) > 1
+    ]
+
+
+def _linked(argument: Any, event: Any, reads: list[Read]) -> Any:
+    from ..record.ledger import GIVEN
+
+    read = next(_sources(argument, reads), None) if type(argument) in (float, list) else None
+    if read is not None:
+        event.uses.append(read.event.outputs[0][1]._replace(maker=read.event))
+        return GIVEN[len(event.uses) - 1]
+    if type(argument) in (list, tuple):
+        return type(argument)(_linked(it, event, reads) for it in argument)
+    return argument
+
+
+def _sources(argument: Any, reads: list[Read]) -> Iterator[Read]:
+    yield from (it for it in reads if _first(it.value) is _first(argument) and it.value == argument)
+    if type(argument) is float and _is_telling(argument):
+        yield from (it for it in reads if _is_scaled(argument, it.value))
+
+
+def _first(value: Any) -> Any:
+    return _first(value[0]) if type(value) is list and value else value
+
+
+def _is_telling(number: float) -> bool:
+    """Whether it has too many digits to be a constant of the program's."""
+    return math.isfinite(number) and not _is_round(number, 6)
+
+
+def _is_scaled(argument: float, value: Any) -> bool:
+    """Times or over a round number, such as a weight or a count. Chance agrees to far fewer digits."""
+    if type(value) is not float or not _is_telling(value):
+        return False
+    return _is_round(argument / value, 4) or _is_round(value / argument, 4)
+
+
+def _is_round(number: float, digits: int) -> bool:
+    return math.isclose(number, float(f"{number:.{digits}g}"), rel_tol=1e-14)
