@@ -20,11 +20,12 @@ F = "nn.functional"
         ("torch.eye(3).long()", f"{F}.binary_cross_entropy_with_logits(net(x), y)", "float"),
         ("torch.randint(256, (3, 2))", "net(y)", None),
         ("torch.fft.fft(x)", "net(y)", None),
+        ("torch.ones(3).double()", f"{F}.cross_entropy(net(x), torch.arange(3), y)", "float"),
         ("x.double()", "nn.LSTM(2, 2)(y)[0]", "float"),
     ],
     ids=[
         "float labels", "int32 labels", "fractions", "tokens", "mask or positions", "mask", "targets",
-        "pixels", "complex", "recurrent",
+        "pixels", "complex", "class weights", "recurrent",
     ],
 )  # fmt: skip
 def test_the_operand_is_named_and_cast_only_without_loss(bench, made, use, cast):
@@ -48,3 +49,15 @@ def test_a_cast_cures_the_result(bench):
     cured = reduced.replace(".double()", "").replace("float64", "float32")
     assert cured != reduced
     assert bench.run(cured).passed
+
+
+@pytest.mark.parametrize(
+    ("use", "summary"),
+    [
+        (f"{F}.cross_entropy(net(x), torch.ones(3, 1).long())", "The labels"),
+        ("torch.stack([x[0], x[1], x[2], x[:, 0]])", "The shapes"),
+    ],
+)
+def test_a_wrong_shape_does_not_become_an_empty_tensor(bench, use, summary):
+    assert bench.explanation(SETUP + use).summary.startswith(summary)
+    assert "[]" not in bench.reduced(SETUP + use)

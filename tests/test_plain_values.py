@@ -54,3 +54,10 @@ def test_a_value_that_cannot_be_followed_is_no_alarm_and_not_called_clean(bench,
     line = HEAD.count("\n") + 6
     with pytest.raises(NoFailure, match=f"not checked: .* leave torch at failing.py:{line},"):
         bench.oracle(TRAINING.format(value=value, use=use), check="no-grad")
+
+
+def test_layers_that_no_optimizer_holds_are_named(bench):
+    code = TRAINING.format(value="side(x)", use="value.mean()").replace(", *side.parameters()", "")
+    line = HEAD.count("\n") + 2
+    with pytest.raises(NoFailure, match=f"holds them .in the Linear built at failing.py:{line}"):
+        bench.oracle(code, check="no-grad")

@@ -20,6 +20,7 @@ SPOKEN = {
     "__setitem__": "item assignment",
     "__getitem__": "indexing",
     "__float__": "`float`",
+    "__bool__": "the test for truth",
     "step": "the optimizer's step",
 }
 

@@ -60,7 +60,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         ),
         "float32",
     )
-    odd = next((use for use in uses if dtype(use) != meant), None)
+    others = [use for use in uses if dtype(use) != meant]
+    odd = min(others, key=lambda it: it.tensor.is_discrete, default=None)  # Labels rightly differ.
     source = odd and _source(seen, odd)
     maker = seen.trace.maker(source) if source else None
     typed = replace(

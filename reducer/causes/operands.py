@@ -10,6 +10,7 @@ from reducer.causes.base import Cause, Diagnosis, Evidence, Step, dtype, shape
 from reducer.probe.wire.trace import Call, Tensor, Use
 
 MOST_OPERANDS = 3
+JOINS, WITH_LABELS = ("stack", "cat"), ("cross_entropy", "nll_loss")
 SHAPES = (
     r"shapes? (?:cannot|\S+ is invalid|mismatch|of the mask)|[Ss]izes? (?:of tensor|mismatch)|must match"
     r"|channels|Expected (?:input |target )?(?:batch_)?size|[Dd]imension|should be the same|broadcast"
@@ -60,12 +61,17 @@ def _size_at_fault(seen: Evidence, use: Use) -> Iterator[Step]:
 def _operands(
     seen: Evidence, call: Call | None, form: Callable[[Tensor], object]
 ) -> Iterator[Step]:
-    uses = list({use.value: use for use in call.uses}.values()) if call else []
+    is_join = call is not None and call.name in JOINS  # One of each form will do there.
+    keyed = {
+        (it.tensor.shape, form(it.tensor)) if is_join else it.value: it
+        for it in (call.uses if call else ())
+    }
+    uses = list(keyed.values())
     told = set()
     for use in uses[:MOST_OPERANDS]:
         first = _decider(seen, use, form)
         maker, site = seen.trace.maker(first), seen.trace.sites[first.site].stack[:1]
-        if site in told and use.tensor.leaf:
+        if site in told and use.tensor.leaf and not is_join:
             continue  # A bias says nothing that its weight has not.
         told.add(site)
         where = "" if use.tensor.device == "cpu" and form is _size else f", on {use.tensor.device}"
@@ -87,6 +93,16 @@ def _operands(
         yield replace(seen.made("operand", first, text, "context"), tensor=seen.name(use))
 
 
+def _traits(call: Call) -> Iterator[str]:
+    """An empty tensor, or one of another rank or dtype, can give the same message for another reason."""
+    if all(it.tensor.size for it in call.uses):
+        yield "no operand is empty"
+    if call.name in JOINS + WITH_LABELS and len(call.uses) > 1:
+        yield f"{len({len(it.tensor.shape) for it in call.uses})} ranks"
+    if call.name in WITH_LABELS and len(call.uses) > 1:
+        yield f"labels of {dtype(call.uses[1])}"
+
+
 def _with_operands(
     kind: str, summary: str, advice: str, form: Callable[[Tensor], object]
 ) -> Callable[[Evidence], Diagnosis | None]:
@@ -99,9 +115,8 @@ def _with_operands(
             seen.in_forward("forward", f"this makes {seen.node}"),
             seen.raised(f"{seen.said(seen.failing)} refuses them", "raised"),
         )
-        return Diagnosis(
-            kind, summary, steps, advice, "unknown" if kind == "unknown" else "program"
-        )
+        party = "unknown" if kind == "unknown" else "program"
+        return Diagnosis(kind, summary, steps, advice, party, tuple(_traits(call)))
 
     return diagnose
 
@@ -187,6 +202,26 @@ CAUSES = [
             "shape",
             "A batch of one is normalised in training mode.",
             "Skip such batches, as `drop_last=True` does for a loader's last one, or call `eval()` if this is not training.",
+            _size,
+        ),
+        rank=2,
+    ),
+    Cause(
+        "multi-target not supported|batches of spatial targets|target with class probabilities",
+        _with_operands(
+            "shape",
+            "The labels do not have one dimension fewer than the scores.",
+            "Pass class numbers: `squeeze` a dimension of size 1, or take the `argmax` of one-hot labels.",
+            _size,
+        ),
+        rank=2,
+    ),
+    Cause(
+        r"Boolean value of Tensor with more than one|elements cannot be converted to Scalar|only one element tensors",
+        _with_operands(
+            "shape",
+            "A tensor of several values is used as one number.",
+            "Reduce it first, with `mean()`, `sum()`, `any()` or `all()`, or use `torch.where` to decide for each element.",
             _size,
         ),
         rank=2,

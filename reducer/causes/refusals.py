@@ -29,11 +29,12 @@ class Refusal:
         first = _first_strided(seen, use) if use and self.kind == "view_of_strided" else first
         made = seen.made("made", first, f"{seen.named(use)} {self.making}", self.weight)
         owner = seen.trace.owners.get(seen.failing.within) if seen.failing else None
+        refuser = seen.said(seen.failing) if seen.failing else "torch"
         steps = (
             replace(made, is_culprit=True),
             seen.at("context", owner, f"{seen.said(owner)} runs the code below", "context"),
             seen.in_forward("forward", f"{seen.said(seen.forward)} makes {seen.node}"),
-            seen.raised(f"{seen.said(seen.failing)} refuses {'it' if use else 'that'} here"),
+            seen.raised(f"{refuser} refuses {'it' if use else 'that'} here"),
         )
         return Diagnosis(self.kind, self.summary, steps, self.advice, self.party, subject=use)
 
@@ -128,6 +129,13 @@ REFUSALS = (
         "Set `requires_grad` on the leaf, after any `.to()` or arithmetic; use `detach()` to stop a gradient.",
         _has_history,
         HISTORY,
+    ),
+    Refusal(
+        "assigned_parameter",
+        "cannot assign '.*' as parameter",
+        "A computed tensor is assigned to a module's parameter.",
+        "To compute with it, use a local variable. To set the parameter, use `copy_` under "
+        "`torch.no_grad()`. Wrapping it in a new `Parameter` would hide it from the optimizer.",
     ),
     Refusal(
         "integer_gradient",

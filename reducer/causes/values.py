@@ -82,7 +82,10 @@ def range_of(use: Use | None) -> str:
         return ""
     if tensor.lowest == tensor.highest:
         return f"; it holds only {float(tensor.lowest):.4g}"
-    return f"; its values run from {float(tensor.lowest):.4g} to {float(tensor.highest):.4g}"
+    ends = (float(tensor.lowest), float(tensor.highest))
+    # A value just past 1 is often the whole cause.
+    lowest, highest = (f"{it:.{8 if f'{abs(it):.4g}' == '1' else 4}g}" for it in ends)
+    return f"; its values run from {lowest} to {highest}"
 
 
 def advice_for(call: Call | None, overflows: bool = False) -> str:

@@ -91,7 +91,7 @@ def view_write(seen: Evidence) -> Diagnosis:
         seen.at(
             "view",
             maker,
-            f"{seen.said(maker)} returns a view that autograd cannot rewrite",
+            f"{seen.said(maker)} returns a view that must not be changed in place",
             use=view,
         )
     ]
@@ -101,7 +101,7 @@ def view_write(seen: Evidence) -> Diagnosis:
         text = f"a full backward hook makes the inputs and outputs of {seen.said(maker)} views"
         steps.insert(0, Step("hook", hook, text, "context", module=module.name or None))
         advice = "Turn `inplace` off next to a layer with a full backward hook, or hook its output tensor instead."
-    text = f"{seen.said(seen.failing)} needs to, because of a write in place"
+    text = f"{seen.said(seen.failing)} is refused, since that view or its base is changed in place"
     steps += seen.blame("overwritten", seen.failing, text) if seen.failing else [seen.raised(text)]
     summary = "A view that autograd cannot follow is changed in place."
     traits = (maker.name,) if maker else ()

@@ -21,7 +21,7 @@ def _literals(view: View) -> list[tuple[Node, Any]]:
                 data = ast.literal_eval(SPECIAL.sub(r'"\1"', node.code))
             except (ValueError, SyntaxError):
                 continue
-            if isinstance(data, list) and data:
+            if isinstance(data, list) and _leaves(data):
                 found.append((node, data))
     return found
 

@@ -12,6 +12,7 @@ from . import alarms, plain_values, steps
 
 CHECK = "no-grad"
 PATIENCE = 10  # steps in a row without a gradient; a branch may be idle for a few
+MOST_NAMED = 3  # modules, in one message
 PASSES_WALKED = 3  # Finding the parameters that a pass reaches means walking its graph.
 # Their derivative is 0.
 STEPWISE = (
@@ -32,6 +33,9 @@ _suspects: dict[int, Suspect] = {}
 _learned: set[int] = set()
 _reached: set[int] = set()  # parameters, by the first backward passes
 _held: set[int] = set()  # by an optimizer that has stepped
+_builders: dict[
+    int, tuple[str, str, int]
+] = {}  # of each parameter: its module's class, file and line
 _passes: list[Any] = []  # the recorded backward calls since the last step
 
 
@@ -155,6 +159,8 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
 
 def _before_step(optimizer: Any) -> None:
     if alarms.recorder():
+        if not _held:
+            _note_builders()
         parameters = steps.parameters_of(optimizer)
         _held.update(map(id, parameters))
         _check(parameters)
@@ -180,15 +186,32 @@ def finish(report: Report) -> None:
     if found and not alarms.has_rung(CHECK):
         report.alarms.append(found[0])
     elif steps.has_optimizer and not found:
-        reasons = collections.Counter(_why_idle(key, it) for key, it in never.items())
-        for why, count in reasons.items():
-            alarms.unchecked(CHECK, f"{count} of the optimizer's parameters {why}")
-        strays = len(_reached - _held)
-        if strays:
+        reasons = collections.defaultdict(list)
+        for key, suspect in never.items():
+            reasons[_why_idle(key, suspect)].append(key)
+        for why, keys in reasons.items():
             alarms.unchecked(
-                CHECK,
-                f"{strays} parameters get gradients, but no optimizer that has stepped holds them",
+                CHECK, f"{len(keys)} of the optimizer's parameters {why}{_named(keys)}"
             )
+        strays = list(_reached - _held)
+        if strays:
+            what = "parameters get gradients, but no optimizer that has stepped holds them"
+            alarms.unchecked(CHECK, f"{len(strays)} {what}{_named(strays)}")
+
+
+def _note_builders() -> None:
+    """Early on, since a model that a function holds is gone when the program ends."""
+    for record in list(alarms.recorder().modules.records.values()):
+        module = record()
+        if module is not None and record.built:
+            for parameter in vars(module).get("_parameters", {}).values():
+                _builders[id(parameter)] = (record.kind.__name__, *record.built[0][:2])
+
+
+def _named(keys: list[int]) -> str:
+    builders = sorted({_builders[it] for it in keys if it in _builders}, key=lambda it: it[1:])
+    said = [f"the {kind} built at {path}:{line}" for kind, path, line in builders[:MOST_NAMED]]
+    return f" (in {', '.join(said)}{', and others' * (len(builders) > MOST_NAMED)})" if said else ""
 
 
 def _why_idle(key: int, suspect: Suspect) -> str:
