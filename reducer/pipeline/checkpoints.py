@@ -28,17 +28,22 @@ class Checkpoints:
         self.descent, self.oracle, self.ui, self.save = descent, descent.oracle, descent.ui, save
         self.confirmed = [descent.best]  # ever smaller; each failed in a bare run
         self._next_save = time.monotonic() + SAVE_SECONDS
+        self._counts: list[int] = []  # of failures in a race, each in `RATE_RUNS` runs
 
     def treat_as_race(self) -> None:
         self.oracle.rate = 1
         # The first two set a timeout that has no build in it.
         self.oracle.count_failures(self.descent.current, 2)
-        failures = self.oracle.count_failures(self.descent.current, RATE_RUNS)
-        self.oracle.rate = max(failures, 1) / RATE_RUNS
-        self.oracle.forget()
+        self.measure_rate()
         self.ui.notice(
             "the failure comes and goes under one seed, so candidates are run repeatedly"
         )
+
+    def measure_rate(self) -> None:
+        """All counts are pooled: one that is too high by chance would reject every candidate."""
+        self._counts.append(self.oracle.count_failures(self.descent.current, RATE_RUNS))
+        self.oracle.rate = max(sum(self._counts), 1) / (RATE_RUNS * len(self._counts))
+        self.oracle.forget()
 
     def take(self) -> None:
         """Put the best program on disk if it holds up alone; back out of it if not."""

@@ -25,7 +25,7 @@ from reducer.symptoms.base import Finding
 
 POOR_FLAT_RESULT = 250  # tokens; above this the user's own structure may do better
 FEW_LINES = 100  # tokens
-STEADY_RUNS = 6
+STEADY_RUNS, QUICK_RUN = 6, 1.0  # seconds
 SLOW_CANDIDATE = 2.0  # seconds; where each edit means compiling again, only lines are joined
 SHORT_RUN = 60  # seconds; a longer original is not run again only to be sure
 NORMALISE_TRIES = 5  # in a race, chance alone rejects one good candidate in four
@@ -84,6 +84,9 @@ class Shrinking:
             self._descend(may_flatten=may_flatten and not is_flat)
         if descent.current is not descent.best and descent.best is not start:
             descent.move_to(descent.best)
+            self._descend(may_flatten=False, uphill=False)
+        if oracle.rate is not None:  # Chance has rejected some good edits.
+            self.checkpoints.measure_rate()
             self._descend(may_flatten=False, uphill=False)
 
     def _shrink_recorded(self, is_flat: bool) -> None:
@@ -151,7 +154,9 @@ class Shrinking:
             descent.take_first([replace(descent.current, device="cpu", moves_all=False)])
         descent.facts.ran, is_racy = lines_that_run(oracle, descent.current)
         descent.facts.late_modules = oracle.late_modules
-        is_suspect = oracle.current.behaviour.has_threads and oracle.current.seconds < SHORT_RUN
+        # Threads are the usual reason for a race, but the clock or an unseeded generator will do.
+        longest = SHORT_RUN if oracle.current.behaviour.has_threads else QUICK_RUN
+        is_suspect = oracle.current.seconds < longest
         if oracle.rate is None and (
             is_racy or (is_suspect and not oracle.always_fails(descent.current, STEADY_RUNS))
         ):
@@ -162,13 +167,16 @@ class Shrinking:
             # Each new process imports torch, so this saves the one run that would start several.
             alone = next(processes.use_one_process(plain, descent.facts), plain)
             candidates = list({it.key: it for it in (alone, plain)}.values())
-            for _ in range(1 if self.oracle.rate is None else NORMALISE_TRIES):
-                self.oracle.forget()
+            self.oracle.forget()
+            for attempt in range(1 if self.oracle.rate is None else NORMALISE_TRIES):
+                if attempt:
+                    self.checkpoints.measure_rate()
                 if descent.take_first(candidates) is not None:
                     break
             else:
+                depends = "depends" if oracle.rate is None else "may depend"
                 self.ui.notice(
-                    "the failure depends on the layout of the source, which limits edits"
+                    f"the failure {depends} on the layout of the source, which limits edits"
                 )
         for rewrite in order.RESHAPING:
             descent.rewrite(rewrite, may_grow=True)
