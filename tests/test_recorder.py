@@ -205,3 +205,12 @@ def test_calls_on_other_threads_are_recorded(bench):
         ThreadPoolExecutor(1).submit(work, torch.ones(1, requires_grad=True)).result().backward()
     """)
     assert [step.origin[11:] for step in bench.explanation(HEAD + code).steps] == ["6", "7", "9"]
+
+
+def test_a_patched_method_keeps_its_keywords(bench):
+    code = source("""
+        optimizer = torch.optim.SGD(nn.Linear(1, 1).parameters(), 0.1)
+        optimizer.add_param_group(param_group={"params": nn.Linear(1, 1).parameters()})
+        print(len(optimizer.param_groups))
+    """)
+    assert bench.run(HEAD + code, level="calls").stdout == "2\n"

@@ -88,20 +88,16 @@ def install(regions: Any) -> None:
         with recorder.paused():
             return original(*args, **kwargs)
 
-    def add_group(original: Any, optimizer: Any, group: Any) -> Any:
+    def add_group(original: Any, optimizer: Any, param_group: Any) -> Any:
         """Recorded only where it refuses a tensor, so that the trace leads to that tensor."""
         try:
-            return original(optimizer, group)
+            return original(optimizer, param_group)
         except ValueError as error:
             if "non-leaf" in str(error):
-                name, refused = (
-                    type(optimizer).__name__,
-                    [it for it in group["params"] if not it.is_leaf],
-                )
+                name, again = type(optimizer).__name__, functools.partial(_raise, error)
+                refused = next(it for it in param_group["params"] if not it.is_leaf)
                 maker = f"torch.optim.{name if hasattr(torch.optim, name) else 'Adam'}"
-                recorder.record(
-                    maker, name, "call", (refused[:1],), {}, functools.partial(_raise, error)
-                )
+                recorder.record(maker, name, "call", ([refused],), {}, again)
             raise
 
     def with_recorded_step(original: Any, function: Any) -> Any:
