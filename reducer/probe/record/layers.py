@@ -72,16 +72,16 @@ def install(regions: Any) -> None:
         call = functools.partial(original, layer)
         return as_one(owner, name, "layer", dict(layer._parameters), call, args, kwargs)
 
-    def step(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        kind: Any = type(optimizer)
-        call = functools.partial(original, optimizer)
+    def step(__original: Any, __optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        kind: Any = type(__optimizer)
+        call = functools.partial(__original, __optimizer)
         is_torchs = getattr(torch.optim, kind.__name__, None) is kind
         has_closure = any(map(callable, (*args, *kwargs.values())))  # It must be seen.
         recorder.between_steps()
         if not is_torchs or has_closure:
             return call(*args, **kwargs)
         owner = Owner(f"torch.optim.{kind.__name__}", ((1,) * _needs_a_rate(kind), {}))
-        held = [it for group in optimizer.param_groups for it in group["params"]]
+        held = [it for group in __optimizer.param_groups for it in group["params"]]
         return as_one(owner, "step", "step", held, call, (), {})
 
     def zero_grad(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -105,25 +105,25 @@ def install(regions: Any) -> None:
 
     models: dict[int, Parallel] = {}
 
-    def parallel(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if id(model) not in models:
-            models[id(model)] = Parallel(model, Callback(recorder, None, "forward"))
-        held = list(model.module.parameters())
+    def parallel(__original: Any, __model: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(__model) not in models:
+            models[id(__model)] = Parallel(__model, Callback(recorder, None, "forward"))
+        held = list(__model.module.parameters())
 
         def call(*args: Any, **kwargs: Any) -> Any:
             del kwargs[HELD]
-            return original(model, *args, **kwargs)
+            return __original(__model, *args, **kwargs)
 
-        models[id(model)].callback.owner = recorder.count + 1
+        models[id(__model)].callback.owner = recorder.count + 1
         return recorder.record(
-            models[id(model)], DDP, "wrapped", args, {**kwargs, HELD: held}, call
+            models[id(__model)], DDP, "wrapped", args, {**kwargs, HELD: held}, call
         )
 
-    def parallel_body(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if id(model) not in models or threads.current().running is None:
-            return original(model, *args, **kwargs)
-        callback = models[id(model)].callback
-        callback.function = functools.partial(original, model)
+    def parallel_body(__original: Any, __model: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(__model) not in models or threads.current().running is None:
+            return __original(__model, *args, **kwargs)
+        callback = models[id(__model)].callback
+        callback.function = functools.partial(__original, __model)
         try:
             return callback(*args, **kwargs)
         finally:

@@ -1,4 +1,8 @@
-"""Record what a torch function mode cannot see: calls that take, wrap or compile user code."""
+"""Record what a torch function mode cannot see: calls that take, wrap or compile user code.
+
+A parameter whose name begins with two underscores cannot clash with a keyword of the program's.
+Python 3.7 has no other way to make one positional.
+"""
 
 from __future__ import annotations
 
@@ -66,6 +70,11 @@ class Regions:
         def patched(*args: Any, **kwargs: Any) -> Any:
             if is_paused():
                 return original(*args, **kwargs)
+            names = required_names(original) if kwargs and inspect.isfunction(original) else []
+            for name in names[len(args) :]:
+                if name not in kwargs:
+                    return original(*args, **kwargs)  # torch says what is missing.
+                args += (kwargs.pop(name),)
             return instead(original, *args, **kwargs)
 
         return patched
@@ -89,18 +98,18 @@ class Regions:
             for kind, forward in patched.items():
                 kind.forward = forward
 
-    def opaque(self, wrapper: Wrapper, compiled: Any, *args: Any, **kwargs: Any) -> Any:
+    def opaque(self, __wrapper: Wrapper, __compiled: Any, *args: Any, **kwargs: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             with self.recorder.paused():
-                return compiled(*args, **kwargs)
+                return __compiled(*args, **kwargs)
 
         if is_paused():
-            return compiled(*args, **kwargs)
+            return __compiled(*args, **kwargs)
         if self.recorder.before_compiled is not None:
-            self.recorder.before_compiled(wrapper, compiled, args, kwargs)
+            self.recorder.before_compiled(__wrapper, __compiled, args, kwargs)
         if self.recorder.job.contents:
-            wrapper.last_call = (args, kwargs, torch.is_grad_enabled())
-        return self.recorder.record(wrapper, wrapper.maker, "wrapped", args, kwargs, call)
+            __wrapper.last_call = (args, kwargs, torch.is_grad_enabled())
+        return self.recorder.record(__wrapper, __wrapper.maker, "wrapped", args, kwargs, call)
 
     def compile(self, original: Any, model: Any = None, **options: Any) -> Any:
         if model is None:
@@ -135,12 +144,12 @@ class Regions:
         self.scripted[id(entry)] = (entry, Wrapper(self.recorder, maker, target, ((), {})))
         return scripted
 
-    def call_scripted(self, original: Any, scripted: Any, *args: Any, **kwargs: Any) -> Any:
-        if id(scripted) not in self.scripted:
-            return original(scripted, *args, **kwargs)
+    def call_scripted(self, __original: Any, __scripted: Any, *args: Any, **kwargs: Any) -> Any:
+        if id(__scripted) not in self.scripted:
+            return __original(__scripted, *args, **kwargs)
         self.recorder.has_compiled = True
-        wrapper = self.scripted[id(scripted)][1]
-        return self.opaque(wrapper, functools.partial(original, scripted), *args, **kwargs)
+        wrapper = self.scripted[id(__scripted)][1]
+        return self.opaque(wrapper, functools.partial(__original, __scripted), *args, **kwargs)
 
     def transform(self, maker: str, original: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
         wrapper = Wrapper(self.recorder, maker, func, (args, kwargs))
@@ -154,9 +163,13 @@ class Regions:
 
         return call
 
-    def with_callback(self, name: str, original: Any, function: Any, *args: Any, **kw: Any) -> Any:
-        args = (Callback(self.recorder, function).handed_over(), *args)
-        return self.recorder.record(name, name.rpartition(".")[2], "region", args, kw, original)
+    def with_callback(
+        self, __name: str, __original: Any, __function: Any, *args: Any, **kw: Any
+    ) -> Any:
+        args = (Callback(self.recorder, __function).handed_over(), *args)
+        return self.recorder.record(
+            __name, __name.rpartition(".")[2], "region", args, kw, __original
+        )
 
     def parameter(self, original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
         make = functools.partial(original, kind)
@@ -172,13 +185,13 @@ class Regions:
     def from_numpy(self, original: Any, array: Any) -> Any:
         return self.recorder.record(None, "from_numpy", "call", (), {}, lambda: original(array))
 
-    def subclass(self, original: Any, kind: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
-        if issubclass(kind, torch.nn.Parameter) or threads.current().running is not None:
-            return original(kind, data, *args, **kwargs)
+    def subclass(self, original: Any, cls: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if issubclass(cls, torch.nn.Parameter) or threads.current().running is not None:
+            return original(cls, data, *args, **kwargs)
         name, given = "torch.Tensor._make_subclass", (Code("torch.Tensor"), data, *args)
 
         def make(_: Code, *args: Any, **kwargs: Any) -> Any:
-            return original(kind, *args, **kwargs)
+            return original(cls, *args, **kwargs)
 
         return self.recorder.record(name, "_make_subclass", "call", given, kwargs, make)
 
@@ -196,11 +209,11 @@ class Regions:
     def record_custom_functions(self) -> None:
         recorder, apply = self.recorder, torch.autograd.Function.__dict__.get("apply")
 
-        def recorded(kind: Any, *args: Any, **kwargs: Any) -> Any:
-            call = apply.__get__(None, kind)
-            if is_paused() or kind.__module__ == "torch.utils.checkpoint":
+        def recorded(__kind: Any, *args: Any, **kwargs: Any) -> Any:
+            call = apply.__get__(None, __kind)
+            if is_paused() or __kind.__module__ == "torch.utils.checkpoint":
                 return call(*args, **kwargs)
-            return recorder.record(kind, kind.__name__, "function", args, kwargs, call)
+            return recorder.record(__kind, __kind.__name__, "function", args, kwargs, call)
 
         if apply is not None:
             torch.autograd.Function.apply = classmethod(recorded)
@@ -221,6 +234,14 @@ def borrowed_names(module_count: int) -> list[tuple[dict[str, Any], str]]:
         if not name.startswith(("torch.", "sympy.", PACKAGE)) and name != "torch"
     )
     return [(names, key) for names in others for key in ("checkpoint", *TRANSFORMS) if key in names]
+
+
+@functools.lru_cache(maxsize=None)
+def required_names(function: Any) -> list[str]:
+    """Its replacement gets these arguments by position, whichever way the program gives them."""
+    parameters = inspect.signature(function).parameters.values()
+    named = (it for it in parameters if it.kind is it.POSITIONAL_OR_KEYWORD)
+    return [it.name for it in named if it.default is it.empty]
 
 
 def is_paused() -> bool:

@@ -8,6 +8,7 @@ from .. import imports
 
 
 def _unchanged(target: Any = None, *args: Any, **kwargs: Any) -> Any:
+    target = next((kwargs[it] for it in ("obj", "func", "model") if it in kwargs), target)
     return _unchanged if target is None else target
 
 
