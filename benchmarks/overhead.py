@@ -14,6 +14,7 @@ from measure import REDUCE
 PROGRAM = """\
 import resource, sys, time, torch
 torch.set_num_threads(1)
+torch.set_flush_denormal(True)  # Gradients vanish over so many layers, and some processors then crawl.
 torch.manual_seed(0)
 layers, width = map(int, sys.argv[1:])
 net = torch.nn.Sequential(*(it for _ in range(layers) for it in (torch.nn.Linear(width, width), torch.nn.Tanh())))
@@ -51,6 +52,15 @@ def start(cleanup, folder, recorder, layers, width):
     return step
 
 
+def widest_within_a_step(folder):
+    for width in range(256, 8, -24):
+        with ExitStack() as cleanup:
+            step = start(cleanup, folder, [], LAYERS, width)
+            if statistics.median(step()[0] for _ in range(TURN)) <= STEP:
+                return width
+    sys.exit(f"this machine needs more than {STEP} s for the narrowest step")
+
+
 def compare(folder, name, width, options=()):
     """The two programs take turns, so that whatever else slows the machine slows both."""
     with ExitStack() as cleanup:
@@ -80,10 +90,13 @@ def main():
             + "|"
         )
         compare(folder, "waits", 8)
-        compare(folder, "computes", 184)
-        compare(folder, "computes, `--check all`", 184, ["--check", "all"])
+        width = widest_within_a_step(folder)
+        compare(folder, "computes", width)
+        compare(folder, "computes, `--check all`", width, ["--check", "all"])
         with ExitStack() as cleanup:
-            step = start(cleanup, folder, RECORDER, 10, 4)
+            plain = start(cleanup, folder, [], 10, 128)
+            print(f"{max(plain()[2] for _ in range(100)):.0f} MB plain", end="; ")
+            step = start(cleanup, folder, RECORDER, 10, 128)
             peaks = [step()[2] for _ in range(50_000)]
         print(
             *(f"{peaks[it - 1]:.0f} MB after {it:,} steps" for it in (5000, 25_000, 50_000)),

@@ -17,7 +17,7 @@ def test_it_is_bounded_and_frees_tensors(bench):
         import gc, weakref
         from _reduce_probe import session
         from _reduce_probe.record import events
-        session.instruments.recorder.ledger.budget = 1 << 20
+        session.instruments.recorder.ledger.copies.budget = 1 << 20
         gc.disable()
         w = torch.ones(3, requires_grad=True)
         optimizer, x = torch.optim.SGD([w], 0.1), torch.ones(1000).long()
@@ -27,7 +27,7 @@ def test_it_is_bounded_and_frees_tensors(bench):
             (w * x[0]).sum().backward()
             optimizer.step()
         alive = sum(type(it) is events.Event for it in gc.get_objects())
-        print(first(), alive < 600, session.instruments.recorder.ledger.copied_bytes <= 1 << 20)
+        print(first(), alive < 600, session.instruments.recorder.ledger.copies.spent <= 1 << 20)
     """)
     assert bench.run(HEAD + SMALL_WINDOW + code, level="calls").stdout == "None True True\n"
 
@@ -66,9 +66,40 @@ def test_copies_go_with_the_calls_that_held_them(bench):
         x = torch.ones(3).long()
         for _ in range(7000):
             x = x + 1
-        print(len(session.instruments.recorder.ledger.copies) < 600)
+        print(len(session.instruments.recorder.ledger.copies.charges) < 600)
     """)
     assert bench.run(HEAD + SMALL_WINDOW + code, level="calls").stdout == "True\n"
+
+
+def test_copies_do_not_keep_the_memory_of_activations_from_being_reused(bench):
+    code = source("""
+        import resource
+        net = nn.Sequential(*(it for _ in range(10) for it in (nn.Linear(4, 4), nn.Tanh())))
+        optimizer, x, peaks = torch.optim.SGD(net.parameters(), 1e-9), torch.ones(1 << 16, 4), []
+        for _ in range(100):
+            net(x).sum().backward()
+            optimizer.step()
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+        print(peaks[-1] - peaks[0])
+    """)
+    assert int(bench.run(HEAD + code, level="calls", contents=True).stdout) < 120  # MB
+
+
+def test_a_copy_keeps_values_and_layout(bench):
+    code = source("""
+        from _reduce_probe.record.copies import Copies
+        x, copies = torch.arange(6.0).view(2, 3), Copies()
+        forms = [x, x.t(), x[:, ::2], x[:0], x[0, 0], x[:1].expand(4, 3), x > 2, x.bfloat16(), (x * 1j).conj()]
+        def check(_):
+            kept.extend(copies.of(it) for it in forms)
+            return _
+        kept = []
+        torch.func.grad(check)(check(torch.tensor(1.0)))
+        for copy, it in zip(kept, forms * 2, strict=True):
+            assert copy.tensor().equal(it) and copy.tensor().stride() == it.clone().stride(), it
+        print(len(kept))
+    """)
+    assert bench.run(HEAD + code, level="calls").stdout == "18\n"
 
 
 def test_a_data_set_given_as_a_list_is_not_copied_into_the_trace(bench):

@@ -14,6 +14,8 @@ from ..wire.trace import Mode
 
 WITH_AUTOGRAD, WITHOUT_AUTOGRAD = Mode(), Mode(grad=False)
 STRIDED = torch.strided
+TENSORS = {torch.Tensor, torch.nn.Parameter}
+has_storage = torch._C._has_storage
 HAS_INFERENCE_MODE = hasattr(torch.Tensor, "is_inference")
 # Unique among live objects, like `id`, which raises an audit event and so costs five times as much.
 key_of = object.__hash__
@@ -60,7 +62,7 @@ class Use(NamedTuple):
     version: int
     maker: Event | None
     last_write: Event | None
-    copy: Any  # a list with its values, emptied when the ledger needs the memory
+    copy: Any  # its values, as a `copies.Copy`; false without them
     holds: tuple[str, ...]  # infinity and NaN, where the ledger notes them
 
 

@@ -152,10 +152,11 @@ class Exporter:
         entry = self.live.get(use.value)
         tensor = entry() if entry and not use.copy else None
         if entry is None or tensor is None or entry.storage.last_write is not use.last_write:
-            return use.copy[0] if use.copy else None
+            return use.copy.tensor() if use.copy else None
         is_same = use.meta.inference or tensor._version == use.version
         largest = self.stored_left if use.value in self.at_fault else 0
-        return next(iter(self.recorder.ledger.copy_of(tensor, largest)), None) if is_same else None
+        copy = self.recorder.ledger.copies.of(tensor, largest) if is_same else None
+        return copy.tensor() if copy else None
 
     def described(self, use: Use, values: Any) -> wire.Tensor:
         count = 0 if values is None else values.numel()

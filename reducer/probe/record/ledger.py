@@ -1,8 +1,7 @@
-"""Tell a run's tensors apart, keep copies of their values, and encode arguments that hold them."""
+"""Tell a run's tensors apart, and encode arguments that hold them."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import enum
 import itertools
@@ -13,18 +12,26 @@ from typing import Any, NamedTuple
 import torch
 
 from .callback import Handed
-from .events import STRIDED, Code, Event, Meta, Use, key_of, meta_of, new_tuple
+from .copies import Copies
+from .events import (
+    STRIDED,
+    TENSORS,
+    Code,
+    Event,
+    Meta,
+    Use,
+    has_storage,
+    key_of,
+    meta_of,
+    new_tuple,
+)
 
-COPY_BUDGET = 128 << 20  # bytes of tensor values, all on the CPU
-LARGEST_COPY = 1 << 20  # elements
-COPY_OVERHEAD = 1024  # bytes that even an empty copy costs
 EARLY_TENSORS, SMALL = 10_000, 10_000  # elements. A small script's values cost little to keep.
 NEWEST_TENSORS = 200  # among which one is looked for that has outlived its step
 MOST_METAS = 10_000
 FEW_ITEMS, MOST_NUMBERS = 4, 1000  # in an argument; more is a data set, which its tensor stands for
 PLAIN = {int, float, bool, str, complex, type(None), type(Ellipsis), torch.dtype, torch.layout}
-TENSORS = {torch.Tensor, torch.nn.Parameter}
-has_storage, storage_id = torch._C._has_storage, torch._C._storage_id
+storage_id = torch._C._storage_id
 
 
 class Given(NamedTuple):
@@ -47,17 +54,6 @@ class Storage:
     __slots__ = ("last_write", "number")
     last_write: Event | None
     number: int
-
-
-class Copy(list):  # type: ignore[type-arg]
-    """A tensor's values, or nothing once the budget needs their memory."""
-
-
-class Charge(weakref.ref):  # type: ignore[type-arg]
-    """What a copy costs, for as long as a recorded call holds it."""
-
-    __slots__ = ("cost",)
-    cost: int
 
 
 class Entry(weakref.ref):  # type: ignore[type-arg]
@@ -99,10 +95,8 @@ class Ledger:
         self.usual_metas: dict[tuple[Any, ...], Meta] = {}  # of dense floats, for `shortcut`
         self.devices: set[str] = set()
         self.copies_floats = self.notes_odd_values = False
-        self.budget, self.largest_copy = COPY_BUDGET, LARGEST_COPY
         self.early = EARLY_TENSORS * copies_early  # new tensors, until small floats are not copied
-        self.copies: collections.OrderedDict[int, Charge] = collections.OrderedDict()
-        self.copied_bytes = 0
+        self.copies = Copies()
         entries = self.entries
         self.drop = lambda entry: entries.pop(entry.key, None)
 
@@ -197,7 +191,7 @@ class Ledger:
         if wants_values:
             state = (write and write.serial, version)
             if entry.copied_at != state or not entry.copy:
-                entry.copy, entry.copied_at = self.copy_of(tensor), state
+                entry.copy, entry.copied_at = self.copies.of(tensor) or (), state
             copy = entry.copy
         holds = _odd_values(tensor) if self.notes_odd_values else ()
         use = new_tuple(
@@ -206,31 +200,6 @@ class Ledger:
         )  # fmt: skip
         entry.use = None if wants_values or meta.inference else use
         return use
-
-    def copy_of(self, tensor: Any, largest: int = 0) -> list[Any]:
-        is_ordinary = type(tensor) in TENSORS and not tensor.is_meta
-        if not is_ordinary or tensor.layout is not STRIDED or not has_storage(tensor):
-            return []
-        if tensor.numel() > max(self.largest_copy, largest):
-            return []
-        held = Copy()
-        with contextlib.suppress(
-            RuntimeError
-        ):  # The program's own next call reports a dead device.
-            held.append(tensor.detach().to("cpu", copy=True))
-        charge = Charge(held, self.refund)
-        charge.cost = tensor.numel() * tensor.element_size() + COPY_OVERHEAD
-        self.copies[key_of(charge)] = charge
-        self.copied_bytes += charge.cost
-        while self.copied_bytes > self.budget and self.copies:
-            oldest = self.copies.popitem(last=False)[1]
-            self.copied_bytes -= oldest.cost
-            (oldest() or []).clear()
-        return held
-
-    def refund(self, charge: Charge) -> None:
-        if self.copies.pop(key_of(charge), None) is not None:
-            self.copied_bytes -= charge.cost
 
     def encode(self, value: Any, uses: list[Use], taken: list[Any]) -> Any:
         """An argument, with each tensor swapped for its place in `uses`."""

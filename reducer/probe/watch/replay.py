@@ -26,7 +26,7 @@ class CannotReplay(Exception):
 def recorded(use: Use, widen: bool = True) -> Any:
     if not use.copy:
         raise CannotReplay("a tensor of the step is too large to copy")
-    tensor = use.copy[0].to(use.meta.device, copy=True)
+    tensor = use.copy.tensor().to(use.meta.device, copy=True)
     return widened(tensor) if widen else tensor
 
 

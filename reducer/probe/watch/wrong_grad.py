@@ -237,7 +237,7 @@ class Comparison:
             any(it.random_state is not None for it in first)
             and (region.kwargs or {}).get("preserve_rng_state") is False
         )
-        return is_random or any(a and b and not a[0].equal(b[0]) for a, b in copies)
+        return is_random or any(a and b and not a.tensor().equal(b.tensor()) for a, b in copies)
 
     def alarm(self) -> Any:
         found = self.mismatch()
@@ -260,7 +260,8 @@ def _intercept(event: Any, call: Any) -> Any:
 def _install(torch: Any) -> None:
     if alarms.recorder():
         ledger = alarms.recorder().ledger
-        ledger.copies_floats, ledger.largest_copy, ledger.budget = True, LARGEST_COPY, COPY_BUDGET
+        ledger.copies_floats = True
+        ledger.copies.largest, ledger.copies.budget = LARGEST_COPY, COPY_BUDGET
         alarms.recorder().keeps_random_state = True
         alarms.recorder().intercept = _intercept
 

@@ -1,0 +1,77 @@
+"""Keep copies of tensors' values, on the CPU and within a budget."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from typing import Any
+
+import torch
+
+from .events import STRIDED, TENSORS, has_storage, key_of
+
+BUDGET = 128 << 20  # bytes
+LARGEST = 1 << 20  # elements
+OVERHEAD = 1024  # bytes that even an empty copy costs
+
+
+class Copy:
+    """A tensor's values, or nothing once the budget needs their memory.
+
+    They are kept as bytes, since a tensor is several tiny allocations. glibc puts those between
+    the program's activations, and cannot reuse an activation's memory for as long as they live.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self.data = bytearray(max(tensor.numel(), 1) * tensor.element_size())
+        dense = tensor if tensor.is_contiguous() else torch.empty_like(tensor, device="cpu")
+        self.dtype, self.shape, self.strides = tensor.dtype, tensor.shape, dense.stride()
+        self.tensor().copy_(tensor.detach())
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def tensor(self) -> Any:
+        return torch.frombuffer(self.data, dtype=self.dtype).as_strided(self.shape, self.strides)
+
+
+class Charge(weakref.ref):  # type: ignore[type-arg]
+    """What a copy costs, for as long as a recorded call holds it."""
+
+    __slots__ = ("cost",)
+    cost: int
+
+
+class Copies:
+    """The oldest are emptied first."""
+
+    def __init__(self) -> None:
+        self.budget, self.largest, self.spent = BUDGET, LARGEST, 0
+        self.charges: collections.OrderedDict[int, Charge] = collections.OrderedDict()
+
+    def of(self, tensor: Any, largest: int = 0) -> Copy | None:
+        is_ordinary = type(tensor) in TENSORS and not (tensor.is_meta or tensor.is_quantized)
+        if not is_ordinary or tensor.layout is not STRIDED or not has_storage(tensor):
+            return None
+        if tensor.numel() > max(self.largest, largest):
+            return None
+        try:
+            with torch._C._DisableFuncTorch():  # A transform would refuse the write.
+                copy = Copy(tensor)
+        except RuntimeError:  # The program's own next call reports a dead device.
+            return None
+        charge = Charge(copy, self._refund)
+        charge.cost = len(copy.data) + OVERHEAD
+        self.charges[key_of(charge)] = charge
+        self.spent += charge.cost
+        while self.spent > self.budget and self.charges:
+            oldest = self.charges.popitem(last=False)[1]
+            self.spent -= oldest.cost
+            emptied = oldest()
+            if emptied:
+                emptied.data = bytearray()  # `clear` would leave one of those tiny allocations.
+        return copy
+
+    def _refund(self, charge: Charge) -> None:
+        if self.charges.pop(key_of(charge), None) is not None:
+            self.spent -= charge.cost
