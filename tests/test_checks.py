@@ -230,3 +230,38 @@ def test_the_record_does_not_keep_a_hooks_closure_alive(bench):
     code = training("loss = y.sum(); loss.register_hook(lambda grad, kept=y: None)")
     with pytest.raises(NoFailure, match="no graph that stays alive"):
         bench.oracle(code, check="leak")
+
+
+def test_a_nan_is_followed_through_master_weights(bench):
+    code = HEAD + source("""
+        weight, master = torch.zeros(2, requires_grad=True), torch.zeros(2, requires_grad=True)
+        optimizer = torch.optim.SGD([master], 0.1)
+        root = weight.sqrt()
+        root.sum().backward()
+        master.grad = weight.grad.clone()
+        optimizer.step()
+    """)
+    steps = bench.oracle(code, check="nan").signature.diagnosis.steps
+    assert {it.role: it.stack[0].line for it in steps}["forward"] == 6
+
+
+def test_a_parameter_that_another_rank_holds_is_not_cut_off(bench):
+    code = training(
+        "loss = y.sum() + shard.detach().sum()", "shard = nn.Parameter(torch.ones(0))\n"
+    )
+    with pytest.raises(NoFailure):
+        bench.oracle(
+            code.replace("net.parameters()", "[shard, *net.parameters()]"), check="no-grad"
+        )
+
+
+def test_an_error_that_the_program_catches_is_no_warning(bench):
+    code = HEAD + source("""
+        y = torch.ones(1, requires_grad=True).exp()
+        try:
+            y.add_(1).backward()
+        except RuntimeError:
+            pass
+    """)
+    with pytest.raises(NoFailure):
+        bench.oracle(code, check="warning")

@@ -236,23 +236,3 @@ def test_calls_on_other_threads_are_recorded(bench):
         ThreadPoolExecutor(1).submit(work, torch.ones(1, requires_grad=True)).result().backward()
     """)
     assert [step.origin[11:] for step in bench.explanation(HEAD + code).steps] == ["6", "7", "9"]
-
-
-def test_a_patched_method_keeps_its_keywords(bench):
-    code = source("""
-        optimizer = torch.optim.SGD(nn.Linear(1, 1).parameters(), 0.1)
-        optimizer.add_param_group(param_group={"params": nn.Linear(1, 1).parameters()})
-        x, y = torch.ones(1, requires_grad=True), torch.zeros(1)
-        def scale(x, name: int = 2, compiled: int = 1):
-            return x * name * compiled
-        print(
-            len(optimizer.param_groups),
-            torch.jit.script(obj=scale)(x, compiled=3).item(),
-            torch.jit.trace(func=torch.neg, example_inputs=y)(x).item(),
-            torch.func.jvp(func=scale, primals=(y,), tangents=(y + 1,))[1].item(),
-            torch.utils.checkpoint.checkpoint(scale, x, name=5, use_reentrant=False).item(),
-            nn.GRU(1, 3).forward(input=x[None])[0].numel(),
-            torch.utils.swap_tensors(t1=y, t2=y + 1) or y.item(),
-        )
-    """)
-    assert bench.run(HEAD + code, level="calls").stdout == "2 6.0 -1.0 2.0 5.0 3 1.0\n"

@@ -7,7 +7,7 @@ passes in a run in which that call is put right. The same goes for a library's c
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from reducer import symptoms
 from reducer.causes import diagnose
@@ -52,11 +52,10 @@ def lines_of_check(finding: Finding, program: Program) -> Stack:
 
 def with_cause(observer: Observer, program: Program, observation: Observation) -> Observation:
     own = observation.finding
-    lines = lines_of_check(own, program) if own.symptom == "raises" and own.trace.calls else ()
-    refuses_nan = (
-        own.symptom == "raises" and not own.inner and own.trace.calls and is_about_nan(own)
-    )
-    if not lines and not refuses_nan:
+    if own.symptom != "raises" or not own.trace.calls:
+        return observation
+    lines = lines_of_check(own, program)
+    if not lines and (own.inner or not is_about_nan(own)):
         return observation
     frozen = replace(own, own_check=lines)
     if observation.seconds > LONGEST_REPEATED or observation.needs_luck:
@@ -64,37 +63,55 @@ def with_cause(observer: Observer, program: Program, observation: Observation) -
     observer.ui.stage("looking for the cause of the failed check")
     observer.runner.learn(observation.modules)
     observer.base = replace(observer.base, cold=False, seed=observation.seed)
+    search = _Search(observer, program, frozen, observation.seconds)
+    return replace(observation, finding=search.by_our_checks() or search.by_suspects() or frozen)
 
-    def cures(control: Control | None) -> bool:
+
+@dataclass
+class _Search:
+    """Tries possible causes of `own`, each in a control run."""
+
+    observer: Observer
+    program: Program
+    own: Finding
+    seconds: float  # that the program takes
+
+    def by_our_checks(self) -> Finding | None:
+        own, lines = self.own, self.own.own_check
+        if not any(call.is_backward for call in own.trace.calls):
+            return None
+        checks = ("nan", "no-grad") if lines else ("nan",)
+        for seen in checking.watched(self.observer, self.program, checks, None)[1:]:
+            if not isinstance(seen, Observation):
+                continue
+            found = seen.finding
+            if self.cures(diagnose(found, self.program).control):
+                if not lines:
+                    return replace(own, behind=found)
+                return replace(found, exception=own.exception, message=own.message, own_check=lines)
+        return None
+
+    def by_suspects(self) -> Finding | None:
+        own = self.own
+        found = [*suspects(own.trace)] if own.own_check else []
+        distinct = {(call.stack[:1], call.name): (call, form) for call, form in reversed(found)}
+        for call, form in list(reversed(distinct.values()))[:MOST_SUSPECTS]:
+            if self.cures(Control(call, WAYS[form])):
+                trace = replace(own.trace, marks={"culprit": call.serial})
+                alarm = Alarm("own", own.message, call.step, details={"form": form})
+                return replace(own, report=replace(own.report, trace=trace), alarm=alarm)
+        return None
+
+    def cures(self, control: Control | None) -> bool:
+        """Whether the program now ends well, or gets as far as another of its checks."""
         if control is None:
             return False
-        job = replace(observer.base, stop_after=2 * observation.seconds + 5)
-        outcome = observer.run(program, control.job(job, program, program), "control")
+        job = replace(self.observer.base, stop_after=2 * self.seconds + 5)
+        job = control.job(job, self.program, self.program)
+        outcome = self.observer.run(self.program, job, "control")
         failure = symptoms.failure_of(outcome)
         return outcome.passed or (
             failure is not None
-            and failure.exception == own.exception
-            and failure.stack[:1] != own.stack[:1]
+            and failure.exception == self.own.exception
+            and failure.stack[:1] != self.own.stack[:1]
         )
-
-    if any(call.is_backward for call in own.trace.calls):
-        checks = ("nan", "no-grad") if lines else ("nan",)
-        for found in checking.watched(observer, program, checks, None)[1:]:
-            if isinstance(found, Observation) and cures(diagnose(found.finding, program).control):
-                if not lines:
-                    return replace(observation, finding=replace(own, behind=found.finding))
-                traced = replace(
-                    found.finding, exception=own.exception, message=own.message, own_check=lines
-                )
-                return replace(observation, finding=traced)
-    if not lines:
-        return observation
-    distinct = {
-        (call.stack[:1], call.name): (call, form) for call, form in reversed([*suspects(own.trace)])
-    }
-    for call, form in list(reversed(distinct.values()))[:MOST_SUSPECTS]:
-        if cures(Control(call, WAYS[form])):
-            report = replace(own.report, trace=replace(own.trace, marks={"culprit": call.serial}))
-            alarm = Alarm("own", own.message, call.step, details={"form": form})
-            return replace(observation, finding=replace(frozen, report=report, alarm=alarm))
-    return replace(observation, finding=frozen)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import threads
-from .events import Invocation, key_of
+from .events import Invocation, is_tracing, key_of
 
 
 class Callback:
@@ -30,7 +30,7 @@ class Callback:
 
     def run(self, function: Any, args: Any, kwargs: Any) -> Any:
         context, ledger = threads.current(), self.recorder.ledger
-        if context.pauses or self.recorder.skipping.is_on:
+        if context.pauses or self.recorder.skipping.is_on or is_tracing():
             return function(*args, **kwargs)
         invocation, outer = Invocation(self), context.invocation
         self.invocations.append(invocation)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import weakref
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 
@@ -13,6 +14,23 @@ from .events import STRIDED, TENSORS, has_storage, key_of
 BUDGET = 128 << 20  # bytes
 LARGEST = 1 << 20  # elements
 OVERHEAD = 1024  # bytes that even an empty copy costs
+
+
+def is_readable(tensor: Any) -> bool:
+    """Whether its values can be read with no harm to the program."""
+    if tensor.is_meta or tensor.is_quantized or tensor.layout is not STRIDED:
+        return False
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        return False  # The wait would spoil the CUDA graph.
+    # FSDP frees the memory of tensors that live on, and to read one of those is a crash.
+    return bool(has_storage(tensor) and (tensor.untyped_storage().nbytes() or not tensor.numel()))
+
+
+@contextlib.contextmanager
+def unnoticed() -> Iterator[None]:
+    """The program's dispatch modes would count or cache our calls, and a transform refuse them."""
+    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        yield
 
 
 class Copy:
@@ -50,13 +68,12 @@ class Copies:
         self.charges: collections.OrderedDict[int, Charge] = collections.OrderedDict()
 
     def of(self, tensor: Any, largest: int = 0) -> Copy | None:
-        is_ordinary = type(tensor) in TENSORS and not (tensor.is_meta or tensor.is_quantized)
-        if not is_ordinary or tensor.layout is not STRIDED or not has_storage(tensor):
+        if type(tensor) not in TENSORS or not is_readable(tensor):
             return None
         if tensor.numel() > max(self.largest, largest):
             return None
         try:
-            with torch._C._DisableFuncTorch():  # A transform would refuse the write.
+            with unnoticed():
                 copy = Copy(tensor)
         except RuntimeError:  # The program's own next call reports a dead device.
             return None

@@ -15,7 +15,7 @@ from ..wire.trace import Mode
 WITH_AUTOGRAD, WITHOUT_AUTOGRAD = Mode(), Mode(grad=False)
 STRIDED = torch.strided
 TENSORS = {torch.Tensor, torch.nn.Parameter}
-has_storage = torch._C._has_storage
+has_storage, dispatch_modes = torch._C._has_storage, torch._C._len_torch_dispatch_stack
 HAS_INFERENCE_MODE = hasattr(torch.Tensor, "is_inference")
 # Unique among live objects, like `id`, which raises an audit event and so costs five times as much.
 key_of = object.__hash__
@@ -41,7 +41,7 @@ def meta_of(tensor: Any) -> tuple[Any, ...]:
     except RuntimeError:  # A view that was made and written with autograd off.
         is_leaf = True
     return (
-        () if nested else tensor.shape,
+        () if nested else tensor.size(),  # The parameter of a lazy layer refuses `.shape`.
         tensor.dtype,
         tensor.device,
         not is_leaf or tensor.requires_grad,
@@ -162,6 +162,17 @@ class Event(Origin):
             new_tuple(Use, (value, storage, counter, meta, version, None, None, copy, holds))
             for value, storage, counter, meta, version, _, _, copy, holds in self.uses
         ]
+
+
+def is_wrapper(kind: Any) -> bool:
+    """Whether a class of tensors handles its own operators, and so may have no values."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_tracing() -> bool:
+    """Whether torch is making a graph of the program, as `torch.export` and `torch.cond` do."""
+    modes = map(torch._C._get_dispatch_stack_at, range(dispatch_modes()))
+    return any(type(it).__name__ in ("FakeTensorMode", "ProxyTorchDispatchMode") for it in modes)
 
 
 def autograd_mode() -> Mode:

@@ -16,6 +16,7 @@ RECURRENT_SETTINGS = {
     "num_layers": 1, "bias": True, "batch_first": False, "bidirectional": False, "proj_size": 0,
     "nonlinearity": "tanh",
 }  # fmt: skip
+WITH_FAST_PATH = ("MultiheadAttention", "TransformerEncoderLayer", "TransformerEncoder")
 DDP = "torch.nn.parallel.DistributedDataParallel"
 DDP_SETTINGS = ("find_unused_parameters", "static_graph")
 HELD = "held"  # the keyword under which a call lists the parameters of its owner
@@ -71,6 +72,20 @@ def install(regions: Any) -> None:
         owner = Owner(f"torch.nn.{name}", ((layer.input_size, layer.hidden_size), changed))
         call = functools.partial(original, layer)
         return as_one(owner, name, "layer", dict(layer._parameters), call, args, kwargs)
+
+    def is_overridden(tensors: Any) -> bool:
+        with recorder.paused():
+            return bool(torch._C._has_torch_function(tensors))
+
+    def with_fast_path(__original: Any, __layer: Any, *args: Any, **kwargs: Any) -> Any:
+        """In `eval()` these layers have fused kernels, which they give up if they notice a mode."""
+        if __layer.training:
+            return __original(__layer, *args, **kwargs)
+        torch.overrides.has_torch_function = is_overridden
+        try:
+            return __original(__layer, *args, **kwargs)
+        finally:
+            torch.overrides.has_torch_function = torch._C._has_torch_function
 
     def step(__original: Any, __optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         kind: Any = type(__optimizer)
@@ -131,6 +146,8 @@ def install(regions: Any) -> None:
 
     for name in RECURRENT:
         regions.patch(getattr(torch.nn, name), "forward", functools.partial(recurrent, name))
+    for name in WITH_FAST_PATH:
+        regions.patch(getattr(torch.nn, name), "forward", with_fast_path)
     base = torch.optim.Optimizer
     regions.patch(base, "zero_grad", zero_grad)
     regions.patch(base, "add_param_group", add_group)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .callback import Handed
-from .copies import Copies
+from .copies import Copies, is_readable, unnoticed
 from .events import (
     STRIDED,
     TENSORS,
@@ -21,6 +21,7 @@ from .events import (
     Meta,
     Use,
     has_storage,
+    is_wrapper,
     key_of,
     meta_of,
     new_tuple,
@@ -257,9 +258,9 @@ def address_of(tensor: Any) -> int:
 
 
 def _odd_values(tensor: Any) -> tuple[str, ...]:
-    if not tensor.is_floating_point() or tensor.layout is not STRIDED or tensor.is_meta:
+    if not tensor.is_floating_point() or is_wrapper(type(tensor)) or not is_readable(tensor):
         return ()
-    with contextlib.suppress(RuntimeError):  # Under a transform, values cannot be read.
+    with contextlib.suppress(RuntimeError), unnoticed():  # Not every dtype has a sum.
         tensor = tensor.detach()
         if not math.isfinite(tensor.sum()):
             found = {"infinity": tensor.isinf(), "NaN": tensor.isnan()}

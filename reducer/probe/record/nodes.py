@@ -17,7 +17,7 @@ from typing import Any, Callable, ContextManager, NamedTuple
 from .. import errors, threads
 from ..wire.report import FailedNode, GraphNode
 from . import sites
-from .events import Origin
+from .events import Origin, dispatch_modes, is_tracing
 
 ANOMALY_WARNING = r"\s*(?:Error detected in|Previous calculation was)"
 NODE_NAME = re.compile(r"Error detected in (.+?)\. (?:Traceback|No forward)")
@@ -86,7 +86,7 @@ class NodeTracker:
 
     def creation(self) -> Origin | list[str]:
         context = threads.current()
-        if context.pauses and sys.modules["torch"]._C._len_torch_dispatch_stack():
+        if dispatch_modes() and (context.pauses or is_tracing()):
             return [""]  # A compiler is tracing, and edits these as lists of lines.
         call: Origin | None = context.running
         in_backward = len(threads.waiting) > 1

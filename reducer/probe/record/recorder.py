@@ -21,7 +21,7 @@ from ..wire.job import Job
 from ..wire.trace import RANDOM_CALLS, READS
 from . import sites
 from .callback import Callback, Handed
-from .events import WITH_AUTOGRAD, Event, key_of, tensors_in
+from .events import WITH_AUTOGRAD, Event, dispatch_modes, is_tracing, key_of, tensors_in
 from .ledger import Ledger, address_of
 from .modules import Modules
 from .nodes import NodeTracker, is_engine
@@ -122,7 +122,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if is_compiling() or self.skipping.is_on:
+        if is_compiling() or self.skipping.is_on or (dispatch_modes() and is_tracing()):
             return function(*args, **kwargs)
         context, name, ledger = threads.current(), getattr(function, "__name__", ""), self.ledger
         if not (

@@ -18,7 +18,7 @@ import torch.utils.checkpoint
 from .. import PACKAGE, threads
 from . import layers, sites
 from .callback import Callback
-from .events import Code, key_of
+from .events import Code, is_tracing, is_wrapper, key_of
 from .recorder import Recorder, is_compiling
 
 TRANSFORMS = ("vmap", "grad", "grad_and_value", "jacrev", "jacfwd", "hessian")
@@ -82,13 +82,15 @@ class Regions:
     def patch(self, owner: Any, name: str, instead: Callable[..., Any]) -> None:
         original = getattr(owner, name, None)
         if original is not None:
-            self.replaced[id(original)] = self.replacement(original, instead)
-            setattr(owner, name, self.replaced[id(original)])
+            patched = self.replaced[id(original)] = self.replacement(original, instead)
+            if inspect.ismodule(owner):  # It is pickled by its name.
+                patched.__module__, patched.__qualname__ = owner.__name__, name
+            setattr(owner, name, patched)
 
     @contextlib.contextmanager
     def unpatched_layers(self) -> Iterator[None]:
         """TorchScript compiles a layer's `forward` from its source and its globals."""
-        kinds = [getattr(torch.nn, name) for name in layers.RECURRENT]
+        kinds = [getattr(torch.nn, name) for name in (*layers.RECURRENT, *layers.WITH_FAST_PATH)]
         patched = {kind: kind.forward for kind in kinds if hasattr(kind.forward, "__wrapped__")}
         for kind, forward in patched.items():
             kind.forward = forward.__wrapped__
@@ -155,6 +157,7 @@ class Regions:
         wrapper = Wrapper(self.recorder, maker, func, (args, kwargs))
         transformed = original(wrapper.callback.handed_over(), *args, **kwargs)
 
+        @functools.wraps(func)
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_paused():
                 return transformed(*args, **kwargs)
@@ -186,7 +189,7 @@ class Regions:
         return self.recorder.record(None, "from_numpy", "call", (), {}, lambda: original(array))
 
     def subclass(self, original: Any, cls: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
-        if issubclass(cls, torch.nn.Parameter) or threads.current().running is not None:
+        if issubclass(cls, torch.nn.Parameter) or is_wrapper(cls) or threads.current().running:
             return original(cls, data, *args, **kwargs)
         name, given = "torch.Tensor._make_subclass", (Code("torch.Tensor"), data, *args)
 
@@ -245,7 +248,7 @@ def required_names(function: Any) -> list[str]:
 
 
 def is_paused() -> bool:
-    return bool(is_compiling() or threads.current().pauses)
+    return bool(is_compiling() or threads.current().pauses or is_tracing())
 
 
 def install(recorder: Recorder) -> None:

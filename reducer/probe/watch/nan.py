@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -19,7 +20,9 @@ _state = {"is_scaled": False}
 def is_finite(tensor: Any) -> bool:
     if tensor is None or tensor.is_meta or not (tensor.is_floating_point() or tensor.is_complex()):
         return True
-    values = tensor.coalesce().values() if tensor.is_sparse else tensor
+    values = tensor.coalesce() if tensor.is_sparse else tensor
+    if values.is_nested or "sparse" in str(values.layout):
+        values = values.values()
     # The sum is several times quicker, and can only err by overflowing.
     return math.isfinite(abs(values.sum().item())) or bool(values.isfinite().all())
 
@@ -37,9 +40,11 @@ def _harm(message: str, where: str, backward: Any, forward: Any = None, leaf: An
 
 
 def _note_senders(node: Any, sent: Any, received: Any) -> None:
+    """An error here would be the program's. A bad gradient is still found at its parameter."""
     for gradient, (child, _) in zip(sent, node.next_functions):
-        if child is not None and child not in _edges and not is_finite(gradient):
-            _edges[child] = node
+        with contextlib.suppress(RuntimeError, TypeError):
+            if child is not None and child not in _edges and not is_finite(gradient):
+                _edges[child] = node
 
 
 def _before_backward(roots: Any) -> None:
@@ -69,7 +74,9 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
 def _check(parameters: list[Any], step: int) -> None:
     for parameter in parameters:
         if not is_finite(parameter.grad):
-            backward, forward = _makers.get(id(parameter), (None, None))
+            # Under FSDP, or with master weights, backward fills the gradient of another tensor.
+            elsewhere = next(iter(_makers.values()), (None, None))
+            backward, forward = _makers.get(id(parameter), elsewhere)
             if backward is None and alarms.is_recording() and alarms.recorder().passes:
                 backward = alarms.recorder().passes[-1]
             _harm(

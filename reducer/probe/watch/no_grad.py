@@ -108,10 +108,16 @@ def _look(parameter: Any, suspect: Suspect, ways: list[Any]) -> Alarm | None:
     return None
 
 
+def _has_elements(parameter: Any) -> bool:
+    """Under FSDP, a parameter that other ranks hold is empty here."""
+    is_lazy = sys.modules["torch"].nn.parameter.is_lazy
+    return bool(is_lazy(parameter) or parameter.numel())
+
+
 def _check(parameters: list[Any]) -> None:
     alarms.checked(CHECK)
     ways: list[Any] = []
-    for parameter in (it for it in parameters if it.requires_grad):
+    for parameter in (it for it in parameters if it.requires_grad and _has_elements(it)):
         key, grad = id(parameter), parameter.grad
         if grad is not None and (key in _learned or grad.is_sparse or grad.any()):
             _learned.add(key)

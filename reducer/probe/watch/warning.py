@@ -20,6 +20,8 @@ def _is_torchs(said: Any, frame: Any) -> bool:
         frame = frame.f_back
     if any(it.startswith("importlib") for it in callers) or threads.current().pauses > 1:
         return False
+    if str(said.message).startswith("Error detected in"):  # Anomaly mode's, beside an error.
+        return False
     nearest = next((it for it in callers if it != "warnings" and not it.startswith("_py_warn")), "")
     return "Triggered internally at" in str(said.message) or nearest.partition(".")[0] in (
         "torch",

@@ -1,0 +1,77 @@
+"""A program prints the same under the recorder as without it, whichever part of torch it uses."""
+
+import pytest
+from failures import HEAD
+from helpers import source
+
+PROGRAMS = {
+    "lazy layers": """
+        net = nn.Sequential(nn.LazyConv1d(2, 3), nn.LazyBatchNorm1d(), nn.LazyLinear(1))
+        print(net(torch.randn(2, 3, 5)).sum())
+    """,
+    "freed memory, as under FSDP": """
+        for x in torch.arange(4000), torch.ones(4000):
+            size = x.untyped_storage().nbytes()
+            x.untyped_storage().resize_(0)
+            print(x.detach().shape)
+            x.untyped_storage().resize_(size)
+    """,
+    "fused attention": """
+        net = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+        x, padding = torch.randn(1, 2, 4), torch.tensor([[False, True]])
+        with torch.no_grad():
+            print(net(x, src_key_padding_mask=padding).tolist(), net.layers[0](x).tolist())
+        print(torch.jit.script(net.layers[0].self_attn)(x, x, x)[0].tolist())
+    """,
+    "export": """
+        batch = {0: torch.export.Dim("batch")}
+        print(torch.export.export(nn.Linear(4, 2), (torch.ones(3, 4),), dynamic_shapes=[batch]).graph)
+    """,
+    "cond": """
+        x = torch.ones(2, requires_grad=True)
+        torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,)).sum().backward()
+        print(x.grad)
+    """,
+    "a dispatch mode": """
+        class Log(torch.utils._python_dispatch.TorchDispatchMode):
+            def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+                print(function)
+                return function(*args, **(kwargs or {}))
+        with Log():
+            torch.arange(3).float().exp()
+    """,
+    "nested tensors": """
+        x = torch.nested.nested_tensor([torch.ones(1, 2), torch.ones(3, 2)], requires_grad=True)
+        nn.Linear(2, 1)(x).to_padded_tensor(0).sum().backward()
+        print(x.grad)
+    """,
+    "pickled functions": """
+        import pickle
+        print([pickle.loads(pickle.dumps(it)) is it for it in (torch.from_numpy, torch.vmap)])
+    """,
+    "keywords": """
+        optimizer = torch.optim.SGD(nn.Linear(1, 1).parameters(), 0.1)
+        optimizer.add_param_group(param_group={"params": nn.Linear(1, 1).parameters()})
+        x, y = torch.ones(1, requires_grad=True), torch.zeros(1)
+        def scale(x, name: int = 2, compiled: int = 1):
+            return x * name * compiled
+        print(
+            len(optimizer.param_groups),
+            torch.jit.script(obj=scale)(x, compiled=3),
+            torch.jit.trace(func=torch.neg, example_inputs=y)(x),
+            torch.func.jvp(func=scale, primals=(y,), tangents=(y + 1,)),
+            torch.utils.checkpoint.checkpoint(scale, x, name=5, use_reentrant=False),
+            nn.GRU(1, 3).forward(input=x[None]),
+            torch.utils.swap_tensors(t1=y, t2=y + 1) or y,
+        )
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_output_is_the_same(bench, name):
+    code = HEAD + source(PROGRAMS[name])
+    plain, recorded = bench.run(code), bench.run(code, level="calls", contents=True, watch=("nan",))
+    assert plain.passed, plain.stderr
+    assert (recorded.code, recorded.stdout) == (0, plain.stdout), recorded.stderr
+    assert [it.probe_error for it in recorded.reports if it.probe_error] == []
