@@ -76,8 +76,10 @@ def test_a_nan_end_to_end(tmp_path):
         "loss = (y * y.detach()).mean(); kept.append(loss.detach())",
         "net[0].requires_grad_(step > 99); loss = y.abs().mean()",
         "loss = torch.utils.checkpoint.checkpoint(lambda x, y=y: x * y, y, use_reentrant=False).sum()",
+        "loss = (torch.normal(y, 1) - y).square().mean()",
+        "c = torch.eye(2).requires_grad_(); loss = (y @ torch.linalg.cholesky(c)).square().mean()",
     ],
-    ids=["mask", "labels", "detach", "frozen", "closure"],
+    ids=["mask", "labels", "detach", "frozen", "closure", "sample", "covariance"],
 )
 def test_what_is_normal_raises_no_alarm(bench, line):
     with pytest.raises(
@@ -265,3 +267,15 @@ def test_an_error_that_the_program_catches_is_no_warning(bench):
     """)
     with pytest.raises(NoFailure):
         bench.oracle(code, check="warning")
+
+
+@pytest.mark.parametrize(
+    ("loss", "advice"),
+    [
+        ("nn.functional.ctc_loss(y[:, None], torch.ones(1, 2), [5], [2])", "log_softmax"),
+        ("torch.linalg.cholesky(y[:2] + 9 * torch.eye(2))[1, 0]", "x.mT"),
+    ],
+)
+def test_an_input_that_a_derivative_assumes_otherwise_is_not_put_down_to_torch(bench, loss, advice):
+    diagnosis = bench.oracle(training(f"loss = {loss}"), check="wrong-grad").signature.diagnosis
+    assert (diagnosis.party, advice in diagnosis.advice) == ("program", True)

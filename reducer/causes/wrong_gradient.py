@@ -9,6 +9,12 @@ from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Remedy, Ste
 from reducer.probe.wire.trace import Call
 
 EFFECT = "The gradients change: they now agree with finite differences."
+# By the form that an operator assumes of its input: how to say it, and how to give it that form.
+ASSUMED = {
+    "symmetric": ("is symmetric", "`(x + x.mT) / 2`"),
+    "triangular": ("is triangular", "`x.tril()`, or `x.triu()` with `upper=True`"),
+    "log-probabilities": ("holds log-probabilities", "`x.log_softmax(-1)`"),
+}
 
 
 def of_culprit(seen: Evidence, culprit: Call, form: str) -> Diagnosis:
@@ -104,6 +110,11 @@ def of_culprit(seen: Evidence, culprit: Call, form: str) -> Diagnosis:
             control=Control(culprit, "called directly"),
             remedies=(remedy,),
         )
+    if form in ASSUMED:
+        needs, instead = ASSUMED[form]
+        text = f"the derivative of {said} is right only if its input {needs}; this one is not of that form"
+        steps = tuple(seen.blame("forward", culprit, text))  # type: ignore[assignment]
+        return replace(base, steps=steps, advice=f"In place of that input `x`, pass {instead}.")
     blamed = tuple(
         seen.blame(
             "forward",

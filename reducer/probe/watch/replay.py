@@ -14,6 +14,7 @@ import torch
 from ..record.callback import Callback
 from ..record.events import Code, Event, Use, tensors_in
 from ..record.ledger import Given
+from . import assumptions
 
 CASTS = ("float", "half", "bfloat16")
 ALIASES = ("data", "detach")
@@ -25,7 +26,7 @@ class CannotReplay(Exception):
 
 def recorded(use: Use, widen: bool = True) -> Any:
     if not use.copy:
-        raise CannotReplay("a tensor of the step is too large to copy")
+        raise CannotReplay("a tensor of the step is too large to copy, or has no plain values")
     tensor = use.copy.tensor().to(use.meta.device, copy=True)
     return widened(tensor) if widen else tensor
 
@@ -66,6 +67,8 @@ def call(event: Event, tensor: Callable[[int], Any], widen: bool = True) -> Any:
         row, weight = kwargs["padding_idx"], args[1].clone()
         weight[row] = recorded(event.uses[1], widen)[row]
         args = (args[0], weight)
+    if widen:
+        args = assumptions.upheld(event.name, args, kwargs)
     if event.kind == "function":
         return event.function.apply(*args, **kwargs)
     if event.kind == "layer":
@@ -73,6 +76,11 @@ def call(event: Event, tensor: Callable[[int], Any], widen: bool = True) -> Any:
     if event.kind not in ("call", "get", "set") or not callable(event.function):
         raise CannotReplay(f"`{event.name}` cannot be replayed")
     return args[0].double() if widen and event.name in CASTS else event.function(*args, **kwargs)
+
+
+def broken_assumption(event: Event) -> str:
+    args, kwargs = decode((event.args, event.kwargs or {}), lambda at: recorded(event.uses[at]))
+    return assumptions.broken(event.name, args, kwargs)
 
 
 class Step:

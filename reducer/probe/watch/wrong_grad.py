@@ -15,6 +15,7 @@ PASSES_IN_A_STEP = 3  # at most, for its forward pass to be on record
 MOST_PARAMETERS = 24  # that are nudged alone; more are nudged in groups
 LARGEST_COPY, COPY_BUDGET = 1 << 26, 2 << 30  # elements; bytes
 RESCALING = ("scale_grad_by_freq", "max_norm", "hard")  # of embeddings and `gumbel_softmax`
+SAMPLES = ("normal", "bernoulli", "poisson")  # constants to autograd, as REINFORCE needs them
 _pending: list[Any] = []
 
 
@@ -142,6 +143,8 @@ class Comparison:
                 )
             elif any((event.kwargs or {}).get(it) for it in RESCALING):
                 self.leave_out(event, f"`{event.name}` is told to depart from its derivative")
+            elif event.name in SAMPLES:
+                self.held.add(event)
             elif event.name == "register_hook":
                 self.leave_out(event, "a hook may change them on purpose")
             elif event.kind == "grad" and any(use.meta.requires_grad for _, use in event.outputs):
@@ -240,6 +243,8 @@ class Comparison:
         return is_random or any(a and b and not a.tensor().equal(b.tensor()) for a, b in copies)
 
     def alarm(self) -> Any:
+        from .replay import broken_assumption
+
         found = self.mismatch()
         if found is None:
             return None
@@ -248,9 +253,9 @@ class Comparison:
         if event is None:
             alarms.unchecked(CHECK, f"{message}, but no call could be shown to be at fault")
             return None
-        return alarms.make(
-            CHECK, message, {"raised": self.backward, "culprit": event}, number, form=form
-        )
+        marks = {"raised": self.backward, "culprit": event}
+        assumed = broken_assumption(event) if form == "operator" else ""
+        return alarms.make(CHECK, message, marks, number, form=assumed or form)
 
 
 def _intercept(event: Any, call: Any) -> Any:
