@@ -279,3 +279,25 @@ def test_an_error_that_the_program_catches_is_no_warning(bench):
 def test_an_input_that_a_derivative_assumes_otherwise_is_not_put_down_to_torch(bench, loss, advice):
     diagnosis = bench.oracle(training(f"loss = {loss}"), check="wrong-grad").signature.diagnosis
     assert (diagnosis.party, advice in diagnosis.advice) == ("program", True)
+
+
+def test_a_custom_operator_comes_along_with_its_wrong_backward(bench):
+    operator = """
+        @torch.library.custom_op("mine::square", mutates_args=())
+        def square(x: torch.Tensor) -> torch.Tensor:
+            return x * x
+        def backward(ctx, grad):
+            return grad * 3
+        square.register_autograd(backward)
+    """
+    search = bench.search(training("loss = square(y).sum()", operator), check="wrong-grad")
+    diagnosis, code = search.oracle.signature.diagnosis, search.descent.best.code
+    assert diagnosis.party == "program"
+    assert {it.role: it.stack[0].line for it in diagnosis.steps}["defined"] == 7
+    assert "return x * x" in code and "return grad * 3" in code and "optimizer" not in code
+
+
+def test_a_jagged_tensor_does_not_break_a_check(bench):
+    made = "torch.nested.nested_tensor([y[:1], y], layout=torch.jagged, requires_grad=True)"
+    with pytest.raises(NoFailure, match="wrong-grad: not checked"):
+        bench.oracle(training(f"loss = {made}.sin().values().sum()"), check="wrong-grad")

@@ -236,3 +236,11 @@ def test_calls_on_other_threads_are_recorded(bench):
         ThreadPoolExecutor(1).submit(work, torch.ones(1, requires_grad=True)).result().backward()
     """)
     assert [step.origin[11:] for step in bench.explanation(HEAD + code).steps] == ["6", "7", "9"]
+
+
+def test_a_nested_tensor_is_not_given_a_shape(bench):
+    code = (
+        "x = torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]).relu()\nx + torch.ones(3)\n"
+    )
+    steps = bench.oracle(HEAD + code).signature.diagnosis.steps
+    assert "shape ragged" in " ".join(it.text for it in steps)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reducer.probe.wire.job import Job
-from reducer.probe.wire.trace import Call, Frame, Module, Stack, Use
+from reducer.probe.wire.trace import NESTED, Call, Frame, Module, Stack, Use
 from reducer.program.program import Program
 from reducer.program.text import Edit, Origin, Text
 from reducer.program.tree import Node
@@ -270,7 +270,7 @@ class Evidence:
 
 
 def shape(use: Use) -> str:
-    return str(tuple(use.tensor.shape))
+    return "ragged" if use.tensor.layout == NESTED else str(tuple(use.tensor.shape))
 
 
 def dtype(use: Use) -> str:

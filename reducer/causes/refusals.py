@@ -68,7 +68,7 @@ def _needs_gradient(tensor: Tensor) -> bool:
 
 
 def _is_sparse(tensor: Tensor) -> bool:
-    return tensor.layout != "torch.strided"
+    return tensor.layout.startswith("torch.sparse")
 
 
 HISTORY, NEEDS = "is computed here, so it has a history", "comes from here, and needs a gradient"

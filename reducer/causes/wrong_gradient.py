@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from reducer.causes import edits
@@ -22,7 +23,8 @@ def of_culprit(seen: Evidence, culprit: Call, form: str) -> Diagnosis:
     base = Diagnosis(
         "wrong_gradient", summary, (), core=(culprit,), control=Control(culprit, "differenced")
     )
-    if form == "function":
+    is_custom = re.match(r"torch\.ops\.(?!aten\.)", culprit.function or "")
+    if form == "function" or (form == "operator" and is_custom):
         defined = Step(
             "defined",
             culprit.definitions.get("backward", ()),
@@ -31,7 +33,11 @@ def of_culprit(seen: Evidence, culprit: Call, form: str) -> Diagnosis:
             is_culprit=True,
         )
         steps = (
-            seen.at("applied", culprit, f"the custom Function {said} is applied here"),
+            seen.at(
+                "applied",
+                culprit,
+                f"the custom {'operator' if is_custom else 'Function'} {said} is applied here",
+            ),
             defined,
         )
         return replace(

@@ -60,7 +60,7 @@ class Sources:
         return self.program.with_only(texts, self.program.argv)
 
     def class_with_needs(self, name: str, frame: Frame) -> list[Text]:
-        """A class's source, after the top-level statements that it reads from."""
+        """A custom Function or operator, with the top-level statements that it needs."""
         if self.classes:
             lines = self.classes.get(name, ())
             return [Text.join(Text.new(code, Origin(path, line)) for code, path, line in lines)]
@@ -80,4 +80,11 @@ class Sources:
         classes = [it for it in scopes.tree.of("ClassDef") if it["name"].code == name]
         for definition in [it for it in classes if wanted & set(it.text.origins)] or classes:
             add(definition)
+        if not classes:
+            operator = re.compile(
+                rf"\bdef {name}\(|\b{name}\.register_|register_\w+\(\s*(.\w+::)?{name}\b"
+            )
+            for part in scopes.tree.of("FunctionDef", "Expr"):
+                if part.statement.parent.kind == "Module" and operator.search(part.code):
+                    add(part.statement)
         return [it.text.indented("") for it in sorted(found, key=lambda it: it.start)]

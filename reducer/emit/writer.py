@@ -40,7 +40,7 @@ class Writer:
         self.used |= {new for new, old in self.carried.items() if old in self.used}
         self.with_gradient: set[str] = set()
         for call in self.calls:
-            if call.kind == "function":
+            if call.kind == "function" or call.definitions:
                 self.define_class(call)
 
     def finish(self, body: Text) -> Text:
@@ -226,7 +226,9 @@ class Writer:
                 Text.new("hooked.register_full_backward_hook(print)\n", registered),
             ]
         elif definition and definition[0].path in self.sources.program.sources:
-            texts = self.sources.class_with_needs(call.name, definition[0])
+            texts = self.sources.class_with_needs(call.defined_as, definition[0])
+        elif call.kind == "call":
+            texts = [Text.new(f"import {call.home}\n")]
         else:
             texts = [Text.new(f"from {call.home} import {call.name}\n")]
         for text in texts:

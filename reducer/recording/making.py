@@ -54,17 +54,15 @@ def _frames(finding: Finding) -> Iterator[Frame]:
 
 def _classes(finding: Finding) -> dict[str, list[tuple[str, str, int]]]:
     found: dict[str, list[tuple[str, str, int]]] = {}
-    for call in (
-        it for it in finding.trace.calls if it.kind == "function" and it.name not in found
-    ):
+    for call in (it for it in finding.trace.calls if it.definitions and it.defined_as not in found):
         for frame in (it for it in call.definitions["forward"] if it.is_users):
             code = "".join(linecache.getlines(finding.report.libraries[frame.path]))
             program = Program.single(frame.path, Text.of_file(code, frame.path))
             with contextlib.suppress(Exception):  # The file may have changed since it was run.
                 lines = Text.join(
-                    Sources(program, {}, str).class_with_needs(call.name, frame)
+                    Sources(program, {}, str).class_with_needs(call.defined_as, frame)
                 ).lines()
-                found[call.name] = [
+                found[call.defined_as] = [
                     (it.string, frame.path, it.origin.line if it.origin else 0) for it in lines
                 ]
     return found

@@ -68,7 +68,7 @@ def report(result: Result, folder: Path) -> str:
         "### 🐛 Describe the bug",
         program,
         fenced(clipped(plain(result.traceback or result.exception), TRACEBACK_ROOM)),
-        f"{wording.reproduction(result)} Reduced from {wording.size(result)}.",
+        f"{wording.reproduction(result)} {wording.size(result)}",
         f"The original was run as {inline(plain(result._details.command))}.",
         "#### Where it comes from",
         result.summary,

@@ -169,7 +169,7 @@ class Terminal(Progress):
             self.say("")
         elif result._details.tried_fix:
             self.say(wording.NO_FIX)
-        self.say(f"Reduced {wording.size(result)}.", "green")
+        self.say(wording.size(result), "green")
         if result.output is not None and result.output.is_file():
             path = min(os.path.relpath(result.output), str(result.output), key=len)
             path = str(result.output) if path.startswith("../..") else path

@@ -26,10 +26,10 @@ def verdict(result: Result) -> str:
 
 
 def size(result: Result) -> str:
-    return (
-        f"{result.tokens_before:,} tokens to {result.tokens_after:,}, in {result.executions:,} "
-        f"executions and {result.seconds:.0f} s"
-    )
+    before, after = result.tokens_before, result.tokens_after
+    # A recording has only the lines that it quotes, and a result may add a check.
+    change = f"{before:,} tokens to {after:,}" if after <= before else f"to {after:,} tokens"
+    return f"Reduced {change}, in {result.executions:,} executions and {result.seconds:.0f} s."
 
 
 def reproduction(result: Result) -> str:

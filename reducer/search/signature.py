@@ -73,11 +73,12 @@ class Signature:
         origins = [CHECK, *(it for frame in lines for it in self.original.origins_of((frame,)))]
         # Any edit would make a custom Function's gradient wrong, in a way of its own.
         function = self.diagnosis.control.call if self.diagnosis.control else None
-        for frame in function.definitions.get("backward", ())[:1] if function else ():
-            if (text := self.original.sources.get(frame.path)) is not None:
+        for frame in (it[0] for it in function.definitions.values() if it) if function else ():
+            if function and (text := self.original.sources.get(frame.path)) is not None:
                 at = text.line_starts[frame.line - 1]
-                classes = [it for it in Tree(text).of("ClassDef") if it.start <= at < it.end]
-                origins += classes[-1].text.distinct_origins() if classes else []
+                kind = "ClassDef" if function.kind == "function" else "FunctionDef"
+                around = [it for it in Tree(text).of(kind) if it.start <= at < it.end]
+                origins += around[-1].text.distinct_origins() if around else []
         return frozenset(origins)
 
     def is_shown(self, outcome: Outcome) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Callable, ClassVar, Iterator, NamedTuple
 
 import torch
 
-from ..wire.trace import Mode
+from ..wire.trace import NESTED, Mode
 
 WITH_AUTOGRAD, WITHOUT_AUTOGRAD = Mode(), Mode(grad=False)
 STRIDED = torch.strided
@@ -48,7 +48,7 @@ def meta_of(tensor: Any) -> tuple[Any, ...]:
         is_leaf,
         None if layout is not STRIDED or nested or tensor.is_contiguous() else tensor.stride(),
         is_leaf and HAS_INFERENCE_MODE and tensor.is_inference(),
-        layout,
+        NESTED if nested else layout,
     )
 
 

@@ -228,6 +228,11 @@ class Exporter:
             call.home = event.function.__module__
             methods = ("forward", "backward")
             call.definitions = {it: _definition(getattr(event.function, it)) for it in methods}
+        elif spelling.custom_operator(event.function):
+            operator = spelling.custom_operator(event.function)
+            parts = {"forward": operator._init_fn, "backward": operator._backward_fn}
+            call.name, call.home = operator._name, operator._init_fn.__module__
+            call.definitions = {name: _definition(it) for name, it in parts.items()}
         return call
 
     def invocation(self, invocation: Invocation) -> wire.Invocation:

@@ -144,8 +144,7 @@ class Ledger:
                 self.usual_metas.clear()
             meta = self.metas[fields] = Meta(*fields)
             self.devices.add(meta.device.type)
-            is_dense = meta.layout is STRIDED and not getattr(tensor, "is_nested", False)
-            if is_dense and meta.dtype.is_floating_point and not meta.inference:
+            if meta.layout is STRIDED and meta.dtype.is_floating_point and not meta.inference:
                 self.usual_metas[(meta.shape, tensor.stride(), *fields[1:5])] = meta
             return meta
 

@@ -214,7 +214,8 @@ class Regions:
 
         def recorded(__kind: Any, *args: Any, **kwargs: Any) -> Any:
             call = apply.__get__(None, __kind)
-            if is_paused() or __kind.__module__ == "torch.utils.checkpoint":
+            is_an_operators = __kind.__name__.startswith("GeneratedBackwardFor_")
+            if is_paused() or is_an_operators or __kind.__module__ == "torch.utils.checkpoint":
                 return call(*args, **kwargs)
             return recorder.record(__kind, __kind.__name__, "function", args, kwargs, call)
 

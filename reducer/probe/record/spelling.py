@@ -41,6 +41,8 @@ def spell(function: Any, name: str) -> str | None:
         return "." + name
     if id(function) in _public_names():
         return _public_names()[id(function)]
+    if custom_operator(function):  # It has only one overload.
+        return ".".join(["torch.ops", *str(function).split(".")[:2]])
     if type(function).__module__ == "torch._ops":
         return f"torch.ops.{function}"
     resolved = getattr(torch.overrides, "resolve_name", lambda _: None)(function)
@@ -50,6 +52,14 @@ def spell(function: Any, name: str) -> str | None:
         return f"torch.{name}"
     module = getattr(function, "__module__", None)
     return f"{module}.{name}" if hasattr(sys.modules.get(module or ""), name) else None
+
+
+def custom_operator(function: Any) -> Any:
+    """What `torch.library.custom_op` has made, if this is one of its operators."""
+    if type(function).__module__ != "torch._ops":
+        return None
+    known = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
+    return known.get("::".join(str(function).split(".")[:2]))
 
 
 def _owner(function: Any) -> str:

@@ -112,11 +112,16 @@ WAYS = {
 }
 
 
+def _stem(name: str) -> str:
+    """A result may spell a call as an operator, or leave out its overload."""
+    return name.partition(".")[0].strip("_")
+
+
 def _intercept(event: Any, call: Any) -> Any:
     job, stack = session.request.job, event.site.stack
     if (
         not stack
-        or event.name.strip("_") != job.culprit.strip("_")
+        or _stem(event.name) != _stem(job.culprit)
         or f"{stack[0].path}:{stack[0].line}" not in job.culprit_lines
     ):
         return call

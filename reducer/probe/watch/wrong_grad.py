@@ -53,7 +53,7 @@ def _before_backward(roots: Any) -> None:
 
     # A hook of the program's may change a gradient on purpose.
     leaves = {number: it for number, it in _leaf_tensors(step).items() if not it._backward_hooks}
-    hooks = [it.register_hook(noting(number)) for number, it in leaves.items()]
+    hooks = [it.register_hook(noting(at)) for at, it in leaves.items() if step.leaves[at].copy]
     _pending[:] = [step, backward, float(roots[0]), gradients, hooks]
 
 

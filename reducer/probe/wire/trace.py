@@ -18,6 +18,7 @@ class Frame(NamedTuple):
 
 VALUES_FILE = r"values-[0-9a-f]{8}\.pt"
 RANDOM_CALLS = ("dropout", "rand", "rrelu", "gumbel", "bernoulli", "normal", "scaled_dot")
+NESTED = "torch.nested"  # as a layout; such a tensor has no one shape
 READS = ("item", "__float__", "tolist", "numpy", "__array__")  # These take values out of torch.
 Stack = Tuple[Frame, ...]  # innermost first, without torch, Python or the probe
 
@@ -125,13 +126,19 @@ class Call:
     module: int = -1
     switched: int = 0  # the site where autograd was turned off, or else autocast on
     options: tuple[Value, ...] = ()  # of the wrapper, layer or optimizer; keywords have a key
-    home: str = ""  # the module that defines a custom Function
+    home: str = ""  # the module that defines a custom Function or operator
     definitions: dict[str, Stack] = field(default_factory=dict)  # of its methods
     stack: Stack = field(default=(), repr=False)
 
     @property
     def is_backward(self) -> bool:
         return self.kind in ("backward", "grad")
+
+    @property
+    def defined_as(self) -> str:
+        """The name of a custom Function's class, or of a custom operator's function."""
+        forward = self.definitions.get("forward")
+        return forward[0].function if forward and self.kind == "call" else self.name
 
     @property
     def carries_graph(self) -> bool:
