@@ -59,8 +59,10 @@ def _never() -> bool:
     return False
 
 
-# Dynamo replaces this call with True in the code that it traces. It came with torch 2.3.
-is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", _never)
+# Dynamo replaces this call with True in the code that it traces. It is public from torch 2.3.
+is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
+    torch._utils, "is_compiling", _never
+)
 
 
 @functools.lru_cache(maxsize=None)

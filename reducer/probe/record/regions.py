@@ -89,7 +89,7 @@ class Regions:
 
     @contextlib.contextmanager
     def unpatched_layers(self) -> Iterator[None]:
-        """TorchScript compiles a layer's `forward` from its source and its globals."""
+        """TorchScript compiles a layer's `forward` from its source, and dynamo goes by its file."""
         kinds = [getattr(torch.nn, name) for name in (*layers.RECURRENT, *layers.WITH_FAST_PATH)]
         patched = {kind: kind.forward for kind in kinds if hasattr(kind.forward, "__wrapped__")}
         for kind, forward in patched.items():
@@ -117,7 +117,7 @@ class Regions:
         if model is None:
             return lambda model: self.compile(original, model, **options)
         self.recorder.has_compiled = self.recorder.uses_dynamo = True
-        with self.recorder.paused():
+        with self.recorder.paused(), self.unpatched_layers():
             compiled = original(model, **options)
         wrapper = Wrapper(self.recorder, "torch.compile", model, ((), options))
         is_module = isinstance(compiled, torch.nn.Module)
