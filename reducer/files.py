@@ -1,6 +1,7 @@
 """Read messages with their types checked; write files so that nothing leaves half of one."""
 
 import fcntl
+import glob
 import json
 import os
 from pathlib import Path
@@ -36,6 +37,13 @@ def write_atomically(path: Path, text: str | bytes) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def remove_unfinished(path: Path) -> None:
+    """Remove what killed writers of this file have left. Only its one writer may call this."""
+    path = Path(os.path.realpath(path))
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.partial"):
+        partial.unlink(missing_ok=True)
 
 
 def take_lock(path: Path, if_taken: str) -> IO[str]:

@@ -72,6 +72,13 @@ def test_a_signal_leaves_a_result_and_resumes(tmp_path, number):
     assert not list(started.folder.glob(".*"))
 
 
+def test_what_a_killed_write_left_is_removed(tmp_path):
+    left = [".failing.reduced.py.71.partial", "..failing.reduced.py.state.json.71.partial"]
+    write(tmp_path, dict.fromkeys([*left, ".other.reduced.py.71.partial"], "half"))
+    reduce_code(tmp_path, PLAIN)
+    assert [it.name for it in tmp_path.glob(".*")] == [".other.reduced.py.71.partial"]
+
+
 def test_resume_refuses_what_has_changed(tmp_path):
     Started(tmp_path).end_with(signal.SIGKILL)
     assert (

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from reducer.errors import InputError
-from reducer.files import take_lock, write_atomically
+from reducer.files import remove_unfinished, take_lock, write_atomically
 from reducer.pipeline.state import StateFiles
 from reducer.probe.wire.trace import VALUES_FILE
 from reducer.program.program import Program
@@ -66,6 +66,8 @@ class Outputs:
             raise InputError(f"the report would overwrite {self.report}; choose another -o")
         if self.saved is not None:
             self._take_lock(self.saved.state)
+            for path in (*self.paths, self.saved.state, self.saved.observed):
+                remove_unfinished(path)
         return self
 
     def _take_lock(self, path: Path) -> None:

@@ -123,8 +123,8 @@ class Reduction:
             )
 
     def _save(self, best: Program, written: Program) -> None:
+        self._save_state(best)  # First, so that `--resume` is never behind the program on disk.
         self.outputs.write_program(self.oracle.rendered(written).code)
-        self._save_state(best)
 
     def conclude(self, complete: bool) -> Result:
         self.ui.stage("verifying")
