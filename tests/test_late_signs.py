@@ -64,3 +64,15 @@ def test_another_none_is_not_put_down_to_a_gradient(bench):
 def test_a_tensor_that_an_optimizer_refuses_has_its_origin(bench):
     code = HEAD + "z = torch.ones(2, requires_grad=True) * 0.1\ntorch.optim.Adam([z])\n"
     assert bench.explanation(code).steps[0].source.endswith("* 0.1")
+
+
+def test_a_layer_is_kept_in_place_of_its_fused_kernel(bench):
+    code = source("""
+        import torch
+        layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+        padding = torch.zeros(3, 2)
+        torch.set_grad_enabled(False)
+        layer(torch.ones(2, 3, 4), src_key_padding_mask=padding)
+    """)
+    assert any("shape (3, 2)" in it.text for it in bench.explanation(code).steps)
+    assert "TransformerEncoderLayer" in bench.reduced(code)

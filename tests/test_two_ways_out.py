@@ -151,6 +151,15 @@ def test_a_parameter_that_does_not_learn_is_mentioned_without_an_alarm(
         bench.oracle(TRAINING.format(held=held, loss=loss, then=then), check="no-grad")
 
 
+def test_being_a_target_does_not_excuse_another_cut(bench):
+    chosen = "one(x)[other(x).argmin(0)].exp().square().sum()"
+    loss = f"{chosen} + nn.functional.mse_loss(one(x), other(x).detach())"
+    found = bench.explanation(
+        TRAINING.format(held="one, other", loss=loss, then=""), check="no-grad"
+    )
+    assert "A choice of index" in found.advice
+
+
 def test_a_random_draw_cuts_the_graph(bench):
     code = TRAINING.format(held="one, other", loss="one(torch.normal(other(x), 1)).sum()", then="")
     assert "rsample" in bench.explanation(code, check="no-grad").advice

@@ -105,7 +105,7 @@ class Diagnosis:
     script: Text | None = None  # a whole program, for a cause that lies in no call
     control: Control | None = None
     missing: str = ""  # a step that the trace does not hold
-    needs_source: bool = False  # whether Python code raises, which the calls alone cannot show
+    needs_source: bool = False  # whether the recorded calls alone cannot show the failure as it is
     keeps_forward: bool = True  # whether the call that made the failing node is part of the bug
 
     @property

@@ -10,7 +10,9 @@ from reducer.causes.no_graph import cutting
 from reducer.probe.wire.trace import Call
 
 NUMBER = "A Python number has no history. Compute with the tensor itself, and convert it only for logging."
+CHOICE = "A choice of index has no derivative. Use a straight-through estimator, such as `x + (chosen - x).detach()`, or `gumbel_softmax`."
 ADVICE = {
+    **dict.fromkeys(("argmin", "argmax"), CHOICE),
     **dict.fromkeys(("item", "__float__", "tolist"), NUMBER),
     "deepcopy": "A copy learns apart from its original. Use the original, or `torch.func.functional_call` for other weights.",
     "checkpoint": "Pass `use_reentrant=False`: a reentrant checkpoint passes no gradients unless one of its inputs needs one.",

@@ -11,11 +11,14 @@ from reducer.probe.wire.trace import Call, Tensor, Use
 
 MOST_OPERANDS = 3
 JOINS, WITH_LABELS = ("stack", "cat"), ("cross_entropy", "nll_loss")
+# What attention layers come down to in `eval()`. Nobody writes these, so the layer is kept instead.
+FUSED = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
 SHAPES = (
     r"shapes? (?:cannot|\S+ is invalid|mismatch|of the mask)|[Ss]izes? (?:of tensor|mismatch)|must match"
     r"|channels|Expected (?:input |target )?(?:batch_)?size|[Dd]imension|should be the same|broadcast"
     r"|inconsistent tensor size|normalized_shape|should contain \d+ elements|equal size"
     r"|Expected hidden\S* size|Kernel size can't be greater|input\.size\(-1\)"
+    r"|[Mm]ask shape"
 )
 TWO_SIZES = re.compile(
     r"\((\d+)\) (?:must|to) match [\w ]+ \((\d+)\)|size (\d+) but got size (\d+)|more than (1) value"
@@ -67,6 +70,8 @@ def _operands(
         for it in (call.uses if call else ())
     }
     uses = list(keyed.values())
+    if len(uses) > MOST_OPERANDS:  # Data is wrong more often than weights are.
+        uses.sort(key=lambda it: it.tensor.is_trained)
     told = set()
     for use in uses[:MOST_OPERANDS]:
         first = _decider(seen, use, form)
@@ -116,7 +121,8 @@ def _with_operands(
             seen.raised(f"{seen.said(seen.failing)} refuses them", "raised"),
         )
         party = "unknown" if kind == "unknown" else "program"
-        return Diagnosis(kind, summary, steps, advice, party, tuple(_traits(call)))
+        found = Diagnosis(kind, summary, steps, advice, party, tuple(_traits(call)))
+        return replace(found, needs_source=call.name in FUSED and not seen.finding.is_recorded)
 
     return diagnose
 

@@ -51,22 +51,26 @@ def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
     for event in alarms.recorder().recent:
         if event.parent is not None and event.parent is not backward:
             inside[event.parent].append(event)
-    following, queue = {backward: None}, collections.deque([backward])
+    following: dict[Any, Any] = {}
     takers: dict[int, Any] = {}
-    while queue:
-        event = queue.popleft()
+    # A target is cut off on purpose, so a way through one is taken only where there is no other.
+    queue, targets = collections.deque([(backward, None)]), collections.deque()  # type: Any, Any
+    while queue or targets:
+        event, after = (queue or targets).popleft()
+        if event in following:
+            continue
+        following[event] = after
         for use in event.uses:
             takers.setdefault(use.value, event)
         for source in (*event.sources(), *inside[event]):
-            if (
-                source not in following
-                and source.kind != "step"
-                and _reads_values(source)
-                and source.step >= backward.step - 1
-            ):
-                following[source] = event
-                queue.append(source)
+            if source.kind != "step" and _reads_values(source) and source.step >= backward.step - 1:
+                is_target = _is_loss(event) and not source.carries_graph
+                (targets if is_target else queue).append((source, event))
     return following, takers
+
+
+def _is_loss(event: Any) -> bool:
+    return bool(event.carries_graph) and any(it in event.name for it in LOSSES)
 
 
 def _is_cut(event: Any) -> bool:
@@ -93,7 +97,7 @@ def _look(parameter: Any, suspect: Suspect, ways: list[Any]) -> Alarm | None:
         cut = next(filter(_is_cut, outer), None)
         if cut is not None:
             joined = next((it for it in outer[outer.index(cut) + 1 :] if it.carries_graph), None)
-            if joined is not None and any(it in joined.name for it in LOSSES):
+            if joined is not None and _is_loss(joined):
                 suspect.is_a_target = True
                 return None
             marks = {"raised": backward, "cut": cut, "joined": joined, "taken": path[0]}
