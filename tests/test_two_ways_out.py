@@ -157,7 +157,20 @@ def test_being_a_target_does_not_excuse_another_cut(bench):
     found = bench.explanation(
         TRAINING.format(held="one, other", loss=loss, then=""), check="no-grad"
     )
-    assert "A choice of index" in found.advice
+    assert "A choice has no derivative" in found.advice
+
+
+@pytest.mark.parametrize(
+    ("loss", "check"),
+    [
+        ("other(x).max(0)[1].float().sum()", None),
+        ("one(x)[other(x).topk(1, 0)[1]].sum()", "no-grad"),
+    ],
+)
+def test_a_call_cuts_the_graph_for_some_of_its_results(bench, loss, check):
+    code = TRAINING.format(held="one, other", loss=loss, then="")
+    steps = {it.role: it.text for it in bench.explanation(code, check=check).steps}
+    assert "passes no gradients through" in steps["cut"]
 
 
 def test_a_random_draw_cuts_the_graph(bench):

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from reducer.causes import edits
 from reducer.causes.base import Cause, Control, Diagnosis, Evidence, Remedy
-from reducer.causes.no_graph import cutting
+from reducer.causes.no_graph import cutting, loose_results
 from reducer.probe.wire.trace import Call
 
 NUMBER = "A Python number has no history. Compute with the tensor itself, and convert it only for logging."
-CHOICE = "A choice of index has no derivative. Use a straight-through estimator, such as `x + (chosen - x).detach()`, or `gumbel_softmax`."
+CHOICE = "A choice has no derivative. Use `gumbel_softmax`, or a straight-through estimator: `x + (chosen - x).detach()`."
+INDICES = "Let the values that it returns count in the loss too, as a router weights the experts that it picks."
 ADVICE = {
     **dict.fromkeys(("argmin", "argmax"), CHOICE),
     **dict.fromkeys(("item", "__float__", "tolist"), NUMBER),
@@ -73,11 +74,12 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
             weight="context",
         ),
     )
+    advice = ADVICE.get(cut.name, STEPWISE if is_zero and cut.carries_graph else GENERAL)
     return Diagnosis(
         "cut_off",
         "A parameter affects the loss, but never learns.",
         steps,
-        ADVICE.get(cut.name, STEPWISE if is_zero and cut.carries_graph else GENERAL),
+        INDICES if loose_results(cut) else advice,
         remedies=tuple(remedies(cut, seen.trace.marked("joined"))),
         also=tuple(filter(None, [taken])),
         subject=parameter,

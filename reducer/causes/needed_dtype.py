@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from reducer.causes import edits
 from reducer.causes.base import Cause, Diagnosis, Evidence, Remedy, dtype
 from reducer.causes.dtype import is_target, ranks
-from reducer.causes.no_graph import is_cut
+from reducer.causes.no_graph import is_cut, loose_results
 from reducer.probe.wire.trace import Call, Use
 
 BRACKETS = ("__getitem__", "__setitem__")
@@ -58,7 +58,8 @@ class Need:
             return "It needs a gradient, which converting it would cut off. Check the order of the arguments."
         if call.name in BRACKETS and _is_mask(call, odd):
             return "Convert it with `.bool()` if it is a mask, or with `.long()` if it holds positions."
-        if maker and is_cut(maker) and self.cast == ".float()" and not is_target(call, odd):
+        ends_graph = maker and (is_cut(maker) or loose_results(maker))
+        if ends_graph and self.cast == ".float()" and not is_target(call, odd):
             return (
                 f"{seen.said(maker)} passes no gradients. For a loss, use the scores that went "
                 "into it. For a metric, convert with `.float()`."

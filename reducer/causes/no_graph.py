@@ -32,8 +32,22 @@ def is_cut(call: Call) -> bool:
     )
 
 
+def loose_results(call: Call) -> list[Use]:
+    """Those with no graph, where others have one: the indices that `max` or `topk` returns."""
+    return [it for it in call.outputs if call.carries_graph and not it.tensor.requires_grad]
+
+
+def _cuts_in(history: list[Call]) -> list[Call]:
+    taken = {use.value for call in history for use in call.uses}
+    partly = (it for it in history if any(use.value in taken for use in loose_results(it)))
+    return [*filter(is_cut, history), *partly]
+
+
 def cutting(seen: Evidence, cut: Call) -> Iterator[Step]:
     how = "does not pass gradients" if cut.mode.grad else "runs with autograd off"
+    if loose := loose_results(cut):
+        which = "its indices" if loose[0].tensor.is_discrete else "the result that is used"
+        how = f"passes no gradients through {which}"
     if cut.is_backward:
         how = "returns a gradient with no history, as it lacks `create_graph=True`"
     text = f"{seen.said(cut)} {how}, so the graph ends here"
@@ -89,7 +103,7 @@ def no_grad_fn(seen: Evidence) -> Diagnosis:
         if roots[0] in seen.failing.tensors(1, "inputs"):
             return _input_without_gradient(seen, roots[0])
     history = seen.trace.ancestry(roots[:1], lambda use: not use.tensor.requires_grad)
-    cuts = [it for it in history if is_cut(it)]
+    cuts = _cuts_in(history)
     # Targets and masks are cut on purpose; a cut of floating values is the likelier mistake.
     cuts.sort(key=lambda it: all(use.tensor.dtype == "torch.bool" for use in it.outputs))
     if cuts:
@@ -114,7 +128,7 @@ def no_grad_fn(seen: Evidence) -> Diagnosis:
 
 
 def cut_between(seen: Evidence, tensor: Use, backward: Call | None) -> Call | None:
-    for call in filter(is_cut, seen.trace.ancestry(seen.roots(backward))):
+    for call in _cuts_in(seen.trace.ancestry(seen.roots(backward))):
         if any(
             use.value == tensor.value for it in (call, *seen.graph_of(call.uses)) for use in it.uses
         ):

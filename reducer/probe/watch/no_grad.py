@@ -53,10 +53,11 @@ def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
             inside[event.parent].append(event)
     following: dict[Any, Any] = {}
     takers: dict[int, Any] = {}
-    # A target is cut off on purpose, so a way through one is taken only where there is no other.
-    queue, targets = collections.deque([(backward, None)]), collections.deque()  # type: Any, Any
-    while queue or targets:
-        event, after = (queue or targets).popleft()
+    # A way through an index, or else a target, is taken only where there is no other.
+    values, indices, targets = (collections.deque() for _ in range(3))  # type: Any, Any, Any
+    values.append((backward, None))
+    while values or indices or targets:
+        event, after = (values or indices or targets).popleft()
         if event in following:
             continue
         following[event] = after
@@ -64,16 +65,25 @@ def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
             takers.setdefault(use.value, event)
         for source in (*event.sources(), *inside[event]):
             if source.kind != "step" and _reads_values(source) and source.step >= backward.step - 1:
-                is_target = _is_loss(event) and not source.carries_graph
-                (targets if is_target else queue).append((source, event))
+                is_index = _takes_only_indices(event, source)
+                is_target = _is_loss(event) and (is_index or not source.carries_graph)
+                (targets if is_target else indices if is_index else values).append((source, event))
     return following, takers
+
+
+def _takes_only_indices(event: Any, source: Any) -> bool:
+    """Or masks. The same call may return values too, as `topk` does."""
+    dtypes = [use.meta.dtype for use in event.uses if use.maker is source]
+    return bool(dtypes) and not any(it.is_floating_point or it.is_complex for it in dtypes)
 
 
 def _is_loss(event: Any) -> bool:
     return bool(event.carries_graph) and any(it in event.name for it in LOSSES)
 
 
-def _is_cut(event: Any) -> bool:
+def _is_cut(event: Any, after: Any) -> bool:
+    if after is not None and _takes_only_indices(after, event):
+        return True
     return event.name.strip("_") in STEPWISE or not (
         event.carries_graph or event.kind in ("backward", "grad")
     )
@@ -94,7 +104,7 @@ def _look(parameter: Any, suspect: Suspect, ways: list[Any]) -> Alarm | None:
         while path[-1] is not None:
             path.append(following[path[-1]])
         outer = [it for it in path[:-1] if it.parent is None or it.parent.kind == "wrapped"]
-        cut = next(filter(_is_cut, outer), None)
+        cut = next((it for it in outer if _is_cut(it, following[it])), None)
         if cut is not None:
             joined = next((it for it in outer[outer.index(cut) + 1 :] if it.carries_graph), None)
             if joined is not None and _is_loss(joined):
