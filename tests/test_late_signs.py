@@ -56,6 +56,12 @@ def test_a_gradient_of_none_has_its_reason(bench, made, loss, said):
         assert ".double()" in bench.reduced(code)
 
 
+def test_a_gradient_is_asked_for_after_the_forward_pass(bench):
+    code = HEAD + "x = torch.ones(1)\nout = nn.Linear(1, 1)(x)\nx.requires_grad = True\n"
+    first = bench.explanation(code + "out.backward()\nx.grad.sign()\n").steps[0]
+    assert (first.role, first.source) == ("used", "out = nn.Linear(1, 1)(x)")
+
+
 def test_another_none_is_not_put_down_to_a_gradient(bench):
     code = HEAD + "settings = torch.ones(1).grad and {}\nNone.keys()\n"
     assert bench.oracle(code).signature.diagnosis.kind == "unknown"

@@ -173,6 +173,34 @@ def test_a_call_cuts_the_graph_for_some_of_its_results(bench, loss, check):
     assert "passes no gradients through" in steps["cut"]
 
 
+@pytest.mark.parametrize(
+    ("loss", "cut"),
+    [
+        ("torch.autograd.Variable(other(x).sum(), requires_grad=True)", "`Variable`"),
+        ("nn.functional.mse_loss(other(x).detach().requires_grad_(), x)", "`detach`"),
+        ("setattr(one.bias, 'data', other(x)) or one(x).sum()", "`data`"),
+    ],
+)
+def test_a_new_leaf_does_not_hide_the_cut(bench, loss, cut):
+    code = TRAINING.format(held="other", loss=loss, then="")
+    steps = {it.role: it.text for it in bench.explanation(code, check="no-grad").steps}
+    assert steps["cut"].startswith(cut)
+
+
+def test_initialising_from_another_layer_is_no_cut(bench):
+    code = TRAINING.format(held="one, other", loss="one(x).sum()", then="")
+    code = code.replace("for step", "one.bias.data = other(torch.ones(2))\nfor step")
+    with pytest.raises(NoFailure, match="nothing was found"):
+        bench.oracle(code, check="no-grad")
+
+
+@pytest.mark.parametrize("made", ["torch.Tensor([out.sum()])", "torch.tensor([out.sum().item()])"])
+def test_a_loss_from_plain_numbers_is_not_put_down_to_its_target(bench, made):
+    code = HEAD + f"out = nn.Linear(1, 1)(torch.ones(1))\nscore = {made}.abs()\n"
+    code += "nn.functional.l1_loss(score, torch.zeros(1)).backward()\n"
+    assert bench.explanation(code).steps[0].source.startswith("score =")
+
+
 def test_a_random_draw_cuts_the_graph(bench):
     code = TRAINING.format(held="one, other", loss="one(torch.normal(other(x), 1)).sum()", then="")
     assert "rsample" in bench.explanation(code, check="no-grad").advice

@@ -45,6 +45,12 @@ PROGRAMS = {
         nn.Linear(2, 1)(x).to_padded_tensor(0).sum().backward()
         print(x.grad)
     """,
+    "variables": """
+        from torch.autograd import Variable
+        x = Variable(data=torch.ones(2), requires_grad=True)
+        print(Variable(), Variable(x * 2), isinstance(x, Variable), type(x))
+        print(torch.compile(lambda x: Variable(x) + 1, backend="eager")(x))
+    """,
     "pickled functions": """
         import pickle
         print([pickle.loads(pickle.dumps(it)) is it for it in (torch.from_numpy, torch.vmap)])

@@ -11,7 +11,8 @@ from reducer.probe.wire.trace import Call
 
 NUMBER = "A Python number has no history. Compute with the tensor itself, and convert it only for logging."
 CHOICE = "A choice has no derivative. Use `gumbel_softmax`, or a straight-through estimator: `x + (chosen - x).detach()`."
-INDICES = "Let the values that it returns count in the loss too, as a router weights the experts that it picks."
+INDICES = "An index has no derivative. Let the scores count in the loss, as a router weights the experts that it picks."
+ASSIGNED = "A parameter takes only the values. Pass the computed weight to a function, such as `torch.func.functional_call`."
 ADVICE = {
     **dict.fromkeys(("argmin", "argmax"), CHOICE),
     **dict.fromkeys(("item", "__float__", "tolist"), NUMBER),
@@ -20,6 +21,7 @@ ADVICE = {
     "tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
     "as_tensor": "Build the tensor with `torch.stack` or `torch.cat`, which keep the history of their parts.",
     "Parameter": "Use the tensor itself; wrapping it in a new `Parameter` starts a new graph.",
+    "Variable": "Use the tensor itself; wrapping it in a `Variable` starts a new graph, even with `requires_grad=True`.",
     "normal": "Draw the sample with `rsample()`, or as `mean + std * torch.randn_like(std)`.",
     "bernoulli": "A draw has no derivative. Use a straight-through estimator, such as `p + (p.bernoulli() - p).detach()`.",
 }
@@ -35,6 +37,8 @@ def remedies(cut: Call, joined: Call | None) -> list[Remedy]:
         propose = edits.with_keywords("checkpoint", use_reentrant="False")
         return [Remedy("use the non-reentrant checkpoint", cut.stack, propose, on_purpose=EFFECT)]
     is_subtracted = joined is not None and joined.name.strip("_") in ("sub", "rsub")
+    if cut.kind == "set":
+        return []
     if (
         cut.name not in ("data", "detach", "item", "__float__") or is_subtracted
     ):  # A baseline is cut on purpose.
@@ -75,11 +79,15 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         ),
     )
     advice = ADVICE.get(cut.name, STEPWISE if is_zero and cut.carries_graph else GENERAL)
+    if loose_results(cut):
+        advice = INDICES
+    elif any(it.tensor.is_trained for it in cut.writes):
+        advice = ASSIGNED
     return Diagnosis(
         "cut_off",
         "A parameter affects the loss, but never learns.",
         steps,
-        INDICES if loose_results(cut) else advice,
+        advice,
         remedies=tuple(remedies(cut, seen.trace.marked("joined"))),
         also=tuple(filter(None, [taken])),
         subject=parameter,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,6 +13,15 @@ CUT_ADVICE = (
     "Keep the loss a differentiable function of the parameters: no `detach`, `.data`, `no_grad`, "
     "`argmax`, NumPy or new tensor on the way."
 )
+CONSTANT_ADVICE = (
+    "Build the loss from tensors that need a gradient, and skip backward where no term is added."
+)
+NUMBERS_ADVICE = (
+    "If those numbers came from tensors, through `item()`, NumPy or a list, compute with the tensors "
+    f"themselves, and join them with `torch.stack`. {CONSTANT_ADVICE}"
+)
+FROM_NUMBERS = ("tensor", "as_tensor", "from_numpy")
+LOSSES = "loss|kl_div|cross_entropy"
 NEAR = 6  # calls before a cut
 
 
@@ -63,6 +73,8 @@ def trait_of(cut: Call) -> str:
 
 
 def _advice(seen: Evidence, cut: Call) -> str:
+    if seen.trace.sites[cut.site].through.endswith(".sample"):
+        return "Draw with `rsample()` where the distribution has it. Otherwise build the loss from `log_prob` of the sample."
     if cut.mode.grad:
         return CUT_ADVICE
     if seen.failing is not None and not seen.failing.mode.grad:
@@ -118,13 +130,26 @@ def no_grad_fn(seen: Evidence) -> Diagnosis:
         return replace(
             base, steps=(*seen.blame("frozen", frozen, text, frozen.uses[0]), needed), advice=advice
         )
-    constant = next(filter(takes_only_form, history), None)
-    text = f"the value starts from {seen.said(constant)}, which has no history, and nothing that needs a gradient is mixed in"
-    advice = "Build the loss from tensors that need a gradient, and skip backward where no term is added."
-    steps = (replace(seen.at("cut", constant, text), is_culprit=True), needed)
-    return replace(
-        base, steps=steps, advice=advice, missing="" if constant else "where the value began"
-    )
+    return _from_constants(seen, base, roots[:1])
+
+
+def _from_constants(seen: Evidence, base: Diagnosis, root: list[Use]) -> Diagnosis:
+    """Name the nearest start of the value, leaving out what only a loss's target comes from."""
+    losses = (it for it in seen.trace.ancestry(root) if re.search(LOSSES, it.name))
+    targets = {use.value for call in losses for use in call.uses[1:]}
+    for call in seen.trace.walk_back(root, lambda use: use.value not in targets):
+        said, advice = seen.said(call), NUMBERS_ADVICE
+        if takes_only_form(call):
+            text = f"the value starts from {said}, which has no history, and nothing that needs a gradient is mixed in"
+            advice = advice if call.name in FROM_NUMBERS else CONSTANT_ADVICE
+        elif call.uses[0].maker < 0:
+            text = f"{said} takes a tensor with no history, from a source that is not recorded, such as `torch.Tensor`"
+            base = replace(base, traits=("unrecorded",), needs_source=not seen.finding.is_recorded)
+        else:
+            continue
+        step = replace(seen.at("cut", call, text), is_culprit=True)
+        return replace(base, steps=(step, *base.steps), advice=advice)
+    return replace(base, advice=CONSTANT_ADVICE, missing="where the value began")
 
 
 def cut_between(seen: Evidence, tensor: Use, backward: Call | None) -> Call | None:

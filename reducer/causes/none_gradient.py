@@ -31,9 +31,13 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         )
     made = seen.made("made", use, text, "context")
     steps = [replace(made, is_culprit=True)]
-    if use.tensor.is_trained and use.value not in seen.takers(backward):
-        if cut := cut_between(seen, use, backward):
-            trait, steps, advice = trait_of(cut), [made, *cutting(seen, cut)], CUT_ADVICE
+    taker, taken = seen.takers(backward).get(use.value, (None, None))
+    if use.tensor.is_trained and taken and not taken.tensor.requires_grad:
+        text = f"{seen.said(taker)} takes {name} while it does not need a gradient yet"
+        trait, steps = "too late", [replace(seen.at("used", taker, text), is_culprit=True)]
+        advice = "Set `requires_grad` on it before the forward pass."
+    elif use.tensor.is_trained and not taken and (cut := cut_between(seen, use, backward)):
+        trait, steps, advice = trait_of(cut), [made, *cutting(seen, cut)], CUT_ADVICE
     # Without the pass, any `.grad` would be None.
     steps.append(seen.at("backward", backward, "this is the latest backward pass", "cause"))
     return Diagnosis(

@@ -174,9 +174,9 @@ class Regions:
             __name, __name.rpartition(".")[2], "region", args, kw, __original
         )
 
-    def parameter(self, original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
+    def new_leaf(self, maker: str, original: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
         make = functools.partial(original, kind)
-        return self.recorder.record("torch.nn.Parameter", "Parameter", "call", args, kwargs, make)
+        return self.recorder.record(maker, maker.rpartition(".")[2], "call", args, kwargs, make)
 
     def parameter_copy(self, original: Any, parameter: Any, memo: Any) -> Any:
         def copy(parameter: Any) -> Any:
@@ -267,7 +267,9 @@ def install(recorder: Recorder) -> None:
         regions.patch(func, name, partial(regions.transform, f"torch.func.{name}"))
     for name in DIRECT_TRANSFORMS:
         regions.patch(func, name, partial(regions.with_callback, f"torch.func.{name}"))
-    regions.patch(torch.nn.Parameter, "__new__", regions.parameter)
+    regions.patch(torch.nn.Parameter, "__new__", partial(regions.new_leaf, "torch.nn.Parameter"))
+    name = "torch.autograd.Variable"
+    regions.patch(torch.autograd.Variable, "__new__", partial(regions.new_leaf, name))
     regions.patch(torch.nn.Parameter, "__deepcopy__", regions.parameter_copy)
     regions.patch(torch, "from_numpy", regions.from_numpy)
     regions.patch(torch.Tensor, "_make_subclass", regions.subclass)

@@ -12,6 +12,7 @@ from . import alarms, plain_values, steps
 
 CHECK = "no-grad"
 PATIENCE = 10  # steps in a row without a gradient; a branch may be idle for a few
+LOOKS = 2  # for a way from a parameter to the loss
 MOST_NAMED = 3  # modules, in one message
 PASSES_WALKED = 3  # Finding the parameters that a pass reaches means walking its graph.
 # Their derivative is 0.
@@ -27,6 +28,7 @@ class Suspect:
         self.is_a_target = self.has_zeros = False
         self.read: Any = None  # a call that takes its value out of torch
         self.looks, self.alarm = 0, None  # type: int, Alarm | None
+        self.first_step_alarm: Alarm | None = None
 
 
 _suspects: dict[int, Suspect] = {}
@@ -39,10 +41,16 @@ _builders: dict[
 _passes: list[Any] = []  # the recorded backward calls since the last step
 
 
-def _reads_values(event: Any) -> bool:
-    """Initialising or updating a parameter is no use of it."""
-    is_update = any(use.meta.leaf and use.meta.requires_grad for use in event.writes)
-    return not (is_update or event.name.startswith("new_") or event.name.endswith("_like"))
+def _sets_a_parameter(event: Any) -> bool:
+    is_switch = event.name.startswith("requires_grad")
+    return not is_switch and any(use.meta.leaf and use.meta.requires_grad for use in event.writes)
+
+
+def _reads_values(event: Any, step: int) -> bool:
+    """Initialising or updating a parameter is no use of it, but computing it anew in each step is."""
+    if _sets_a_parameter(event):
+        return bool(event.step == step) and any(not use.meta.leaf for use in event.uses)
+    return not (event.name.startswith("new_") or event.name.endswith("_like"))
 
 
 def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
@@ -64,9 +72,10 @@ def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
         for use in event.uses:
             takers.setdefault(use.value, event)
         for source in (*event.sources(), *inside[event]):
-            if source.kind != "step" and _reads_values(source) and source.step >= backward.step - 1:
+            is_used = _reads_values(source, backward.step)
+            if source.kind != "step" and is_used and source.step >= backward.step - 1:
                 is_index = _takes_only_indices(event, source)
-                is_target = _is_loss(event) and (is_index or not source.carries_graph)
+                is_target = _takes_as_target(event, source)
                 (targets if is_target else indices if is_index else values).append((source, event))
     return following, takers
 
@@ -77,8 +86,12 @@ def _takes_only_indices(event: Any, source: Any) -> bool:
     return bool(dtypes) and not any(it.is_floating_point or it.is_complex for it in dtypes)
 
 
-def _is_loss(event: Any) -> bool:
-    return bool(event.carries_graph) and any(it in event.name for it in LOSSES)
+def _takes_as_target(event: Any, source: Any) -> bool:
+    """A prediction needs a gradient, even one that was cut off and then asked to have one again."""
+    if not (event.carries_graph and any(it in event.name for it in LOSSES)):
+        return False
+    taken = (use for use in event.uses if source is use.maker or source is use.last_write)
+    return not any(use.meta.requires_grad for use in taken)
 
 
 def _is_cut(event: Any, after: Any) -> bool:
@@ -107,18 +120,21 @@ def _look(parameter: Any, suspect: Suspect, ways: list[Any]) -> Alarm | None:
         cut = next((it for it in outer if _is_cut(it, following[it])), None)
         if cut is not None:
             joined = next((it for it in outer[outer.index(cut) + 1 :] if it.carries_graph), None)
-            if joined is not None and _is_loss(joined):
+            if joined is not None and _takes_as_target(joined, path[path.index(joined) - 1]):
                 suspect.is_a_target = True
                 return None
             marks = {"raised": backward, "cut": cut, "joined": joined, "taken": path[0]}
             gets = "none" if parameter.grad is None else "zeros"
-            return alarms.make(
+            alarm = alarms.make(
                 CHECK,
                 "a parameter affects the loss and gets no gradient",
                 marks,
                 entry.number,
                 gradient=gets,
             )
+            if backward.step > 0 or not any(map(_sets_a_parameter, outer)):
+                return alarm
+            suspect.first_step_alarm = alarm  # It may be initialising; the next step will tell.
     return None
 
 
@@ -139,14 +155,14 @@ def _check(parameters: list[Any]) -> None:
             continue
         suspect = _suspects.setdefault(key, Suspect(key in _learned))
         suspect.idle_steps, suspect.has_zeros = suspect.idle_steps + 1, grad is not None
-        if suspect.alarm is None and not suspect.looks and _passes:
+        if suspect.alarm is None and suspect.looks < LOOKS and _passes:
             is_first = not any(it.alarm for it in _suspects.values())
             if is_first:
                 if not ways:
                     plain_values.link(alarms.recorder().recent)
                     ways, readers = [_ways_to(it) for it in _passes], plain_values.readers()
                 suspect.read = readers.get(alarms.recorder().ledger.entry_of(parameter).number)
-                suspect.looks, suspect.alarm = 1, _look(parameter, suspect, ways)
+                suspect.looks, suspect.alarm = suspect.looks + 1, _look(parameter, suspect, ways)
         if not suspect.looks and suspect.idle_steps == PATIENCE // 2:
             alarms.recorder().record_for(2)
         if suspect.alarm and suspect.idle_steps >= PATIENCE and not alarms.has_rung(CHECK):
@@ -203,6 +219,8 @@ def finish(report: Report) -> None:
     """A short program ends before the patience does."""
     never = {key: it for key, it in _suspects.items() if not it.has_learned}
     found = [it.alarm for it in never.values() if it.alarm]
+    if steps.passes == 1:
+        found += [it.first_step_alarm for it in never.values() if it.first_step_alarm]
     if found and not alarms.has_rung(CHECK):
         report.alarms.append(found[0])
     elif steps.has_optimizer and not found:
