@@ -82,3 +82,17 @@ def test_a_layer_is_kept_in_place_of_its_fused_kernel(bench):
     """)
     assert any("shape (3, 2)" in it.text for it in bench.explanation(code).steps)
     assert "TransformerEncoderLayer" in bench.reduced(code)
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("nn.CrossEntropyLoss(torch.ones(2, 2), torch.ones(2))", "`CrossEntropyLoss()(output"),
+        ("nn.CrossEntropyLoss()(torch.ones(1, 2), torch.tensor([2]))", "classes from 0"),
+        ("for _ in 1, 2:\n    w.sum().backward()\n    w = w - w.grad * 0.1", "in place"),
+    ],
+)
+def test_the_advice_fits_the_mistake_and_not_only_the_message(bench, code, advice):
+    assert (
+        advice in bench.explanation(f"{HEAD}w = torch.ones(1, requires_grad=True)\n{code}\n").advice
+    )

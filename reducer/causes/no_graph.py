@@ -20,6 +20,10 @@ NUMBERS_ADVICE = (
     "If those numbers came from tensors, through `item()`, NumPy or a list, compute with the tensors "
     f"themselves, and join them with `torch.stack`. {CONSTANT_ADVICE}"
 )
+UPDATE_ADVICE = (
+    "Update a parameter in place, as in `w -= rate * w.grad` under `torch.no_grad()`. Assigning "
+    "the result makes a new tensor, which gets no gradient."
+)
 FROM_NUMBERS = ("tensor", "as_tensor", "from_numpy")
 LOSSES = "loss|kl_div|cross_entropy"
 NEAR = 6  # calls before a cut
@@ -82,12 +86,12 @@ def _advice(seen: Evidence, cut: Call) -> str:
             "Autograd is still off at the backward pass. Turn it on again first, with "
             "`torch.enable_grad()` or `torch.set_grad_enabled(True)`."
         )
-    if any(it.kind == "get" and it.name == "grad" for it in seen.trace.ancestry(cut.uses)[:NEAR]):
-        return (
-            "Update a parameter in place, as in `w -= rate * w.grad`. Assigning the result makes "
-            "a new tensor, which needs no gradient."
-        )
-    return CUT_ADVICE
+    return UPDATE_ADVICE if is_an_update(seen, cut) else CUT_ADVICE
+
+
+def is_an_update(seen: Evidence, call: Call | None) -> bool:
+    near = seen.trace.ancestry(call.uses if call else ())[:NEAR]
+    return any(it.kind == "get" and it.name == "grad" for it in near)
 
 
 def _input_without_gradient(seen: Evidence, asked: Use) -> Diagnosis:

@@ -5,7 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reducer.causes.base import Cause, Diagnosis, Evidence
-from reducer.causes.no_graph import CUT_ADVICE, cut_between, cutting, trait_of
+from reducer.causes.no_graph import (
+    CUT_ADVICE,
+    UPDATE_ADVICE,
+    cut_between,
+    cutting,
+    is_an_update,
+    trait_of,
+)
 
 
 def diagnose(seen: Evidence) -> Diagnosis | None:
@@ -29,6 +36,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
             "No backward pass has reached it since it was made or its gradient was cleared. Read "
             "`.grad` after backward, and skip what the loss does not use."
         )
+    if not use.tensor.is_trained and is_an_update(seen, seen.trace.maker(use)):
+        advice = UPDATE_ADVICE
     made = seen.made("made", use, text, "context")
     steps = [replace(made, is_culprit=True)]
     taker, taken = seen.takers(backward).get(use.value, (None, None))

@@ -18,7 +18,7 @@ SHAPES = (
     r"|channels|Expected (?:input |target )?(?:batch_)?size|[Dd]imension|should be the same|broadcast"
     r"|inconsistent tensor size|normalized_shape|should contain \d+ elements|equal size"
     r"|Expected hidden\S* size|Kernel size can't be greater|input\.size\(-1\)"
-    r"|[Mm]ask shape"
+    r"|[Mm]ask shape|[Tt]arget size"
 )
 TWO_SIZES = re.compile(
     r"\((\d+)\) (?:must|to) match [\w ]+ \((\d+)\)|size (\d+) but got size (\d+)|more than (1) value"
@@ -165,6 +165,8 @@ def index(seen: Evidence) -> Diagnosis | None:
                     seen.raised(f"{seen.said(seen.failing)} is given {value}{limit}", "raised"),
                 )
                 advice = "Make the table large enough for the highest index, or correct how the indices are computed."
+                if seen.failing and seen.failing.name in WITH_LABELS:
+                    advice = "Number the classes from 0, and give the model one score for each, along dimension 1."
                 return Diagnosis(
                     "index",
                     "An index is out of range.",
@@ -173,6 +175,22 @@ def index(seen: Evidence) -> Diagnosis | None:
                     traits=(f"{value} of {bound}",),
                 )
     return None
+
+
+def loss_built_from_tensors(seen: Evidence) -> Diagnosis | None:
+    through = seen.trace.sites[seen.failing.site].through if seen.failing else ""
+    if not through.endswith("Loss.__init__"):
+        return None
+    step = seen.raised(
+        f"{seen.said(seen.failing)} takes a tensor for one of its settings", "raised"
+    )
+    return Diagnosis(
+        "loss_built_from_tensors",
+        "A loss's class is given the tensors that are meant for its instance.",
+        (replace(step, is_culprit=True),),
+        f"Build it first and then call it, as in `{through.partition('.')[0]}()(output, target)`.",
+        needs_source=not seen.finding.is_recorded,
+    )
 
 
 def anything(seen: Evidence) -> Diagnosis:
@@ -191,6 +209,7 @@ def anything(seen: Evidence) -> Diagnosis:
 
 
 CAUSES = [
+    Cause("Boolean value of Tensor", loss_built_from_tensors),
     Cause(INDICES, index, rank=2),
     Cause(
         DEVICES,

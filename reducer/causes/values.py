@@ -8,6 +8,10 @@ ROOTS = ("sqrt", "rsqrt", "log", "log2", "log10", "pow", "xlogy")
 DIVISIONS = ("div", "truediv", "true_divide", "rtruediv", "rdiv", "reciprocal", "itruediv")
 ADVICE = (
     (
+        ("kl_div",),
+        "Give it log-probabilities, and a target of probabilities; or pass `log_target=True`.",
+    ),
+    (
         ("sqrt", "rsqrt", "pow", "norm", "std"),
         "Keep the input above zero: add a small epsilon, or `clamp(min=...)` it first.",
     ),

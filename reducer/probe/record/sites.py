@@ -14,6 +14,8 @@ from ..wire.trace import Site
 from .events import key_of
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
+UTILITIES = (TORCH + "distributions", TORCH + os.path.join("nn", "utils"))
+LOSSES = torch.nn.modules.loss.__file__
 CALLS_A_MODULE = getattr(torch.nn.Module, "_call_impl", torch.nn.Module.__call__).__code__
 MODULE_CALLS = vars(torch.nn.modules.module)
 MOST_SITES = 100_000  # Recursion can make stacks without end.
@@ -79,8 +81,7 @@ def _describe(parts: list[list[FrameType]]) -> Known:
     for code in (it.f_code for it in every):
         if frames.place(code.co_filename):
             break
-        if code.co_filename.startswith(
-            (TORCH + "distributions", TORCH + os.path.join("nn", "utils"))
-        ):
+        builds_a_loss = (code.co_filename, code.co_name) == (LOSSES, "__init__")
+        if builds_a_loss or code.co_filename.startswith(UTILITIES):
             through = getattr(code, "co_qualname", code.co_name)
     return Known(Site(stack, through), next(depths, -1), [it.f_code for it in every])

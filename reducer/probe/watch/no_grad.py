@@ -253,6 +253,8 @@ def _named(keys: list[int]) -> str:
 
 
 def _why_idle(key: int, suspect: Suspect) -> str:
+    if not steps.passes:
+        return "got no gradient, since no backward pass was run"
     if suspect.is_a_target:
         return "got no gradient, but reach the loss only as its target"
     if key not in _reached and suspect.read and suspect.read.site.stack:
