@@ -4,6 +4,8 @@ import pytest
 from failures import HEAD
 from helpers import source
 
+from reducer.errors import NoFailure
+
 
 @pytest.mark.parametrize(
     "use", ["torch.distributions.Normal(out, 1)", "out.softmax(1).multinomial(1)"]
@@ -96,3 +98,30 @@ def test_the_advice_fits_the_mistake_and_not_only_the_message(bench, code, advic
     assert (
         advice in bench.explanation(f"{HEAD}w = torch.ones(1, requires_grad=True)\n{code}\n").advice
     )
+
+
+@pytest.mark.parametrize(
+    ("loss", "advice"),
+    [
+        ("w.logit().sum()", "inside the range"),
+        ("(w * 1e30).square().sum()", "too large"),
+        ("(w.log() * (w - 1).detach().log()).sum()", "Zero times infinity"),
+        (
+            "nn.functional.ctc_loss(-w.expand(1, 2), torch.tensor([1, 1]), (1,), (2,))",
+            "zero_infinity",
+        ),
+    ],
+)
+def test_only_large_values_are_said_to_overflow(bench, loss, advice):
+    code = f"{HEAD}w = torch.ones(1, requires_grad=True)\n{loss}.backward()\n"
+    assert advice in bench.explanation(code, check="nan").advice
+
+
+def test_statistics_that_a_skipped_batch_has_spoilt_are_mentioned(bench):
+    code = HEAD + source("""
+        norm = nn.BatchNorm1d(1)
+        norm(torch.full((2, 1), torch.inf))
+        norm(torch.randn(2, 1)).sum().backward()
+    """)
+    with pytest.raises(NoFailure, match=r"BatchNorm1d built at failing.py:4 holds a NaN"):
+        bench.oracle(code, check="nan")

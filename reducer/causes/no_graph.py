@@ -79,6 +79,8 @@ def trait_of(cut: Call) -> str:
 def _advice(seen: Evidence, cut: Call) -> str:
     if seen.trace.sites[cut.site].through.endswith(".sample"):
         return "Draw with `rsample()` where the distribution has it. Otherwise build the loss from `log_prob` of the sample."
+    if cut.is_backward:
+        return "Pass `create_graph=True` where a gradient is to be differentiated again."
     if cut.mode.grad:
         return CUT_ADVICE
     if seen.failing is not None and not seen.failing.mode.grad:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from reducer.probe.wire.trace import Call, Use
+from reducer.probe.wire.trace import Call, Tensor, Use
 
 ROOTS = ("sqrt", "rsqrt", "log", "log2", "log10", "pow", "xlogy")
 DIVISIONS = ("div", "truediv", "true_divide", "rtruediv", "rdiv", "reciprocal", "itruediv")
+SPECTRAL = ("svd", "linalg_svd", "linalg_eigh", "linalg_eig")
+LARGE = 10  # Smaller values give an Inf at a pole, as `logit(1)` does, and not by overflowing.
 ADVICE = (
     (
         ("kl_div",),
@@ -32,6 +34,14 @@ ADVICE = (
         "Leave at least one position of each row unmasked, or mask with a large finite number.",
     ),
     (("acos", "asin", "atanh", "arccos", "arcsin"), "Clamp the input to just inside -1 and 1."),
+    (
+        ("ctc_loss",),
+        "Give each input more steps than its target has labels and repeats, or pass `zero_infinity=True`.",
+    ),
+    (
+        SPECTRAL,
+        "The vectors have no derivative where two values coincide. Use only the values, or add a little noise.",
+    ),
 )
 
 
@@ -67,7 +77,8 @@ def harmful(call: Call) -> tuple[Use | None, str]:
     name, floats = call.name.strip("_"), [it for it in call.uses if not it.tensor.is_discrete]
     if counted := nothing_counted(call):
         return call.uses[1 if counted == "only ignored labels" else 0], counted
-    classes = ["NaN", "infinity", *["negative values"] * (name in ROOTS), "zeros"]
+    classes = ["NaN", "infinity", *["negative values"] * (name in ROOTS)]
+    classes += ["zeros"] * (name not in SPECTRAL)
     for held in classes:
         for use in reversed(floats) if name in DIVISIONS else floats:
             if held in use.tensor.holds:
@@ -92,12 +103,22 @@ def range_of(use: Use | None) -> str:
     return f"; its values run from {lowest} to {highest}"
 
 
+def _may_be_large(tensor: Tensor) -> bool:
+    ends = (tensor.lowest, tensor.highest)
+    return any(it is None or "float" in it or abs(float(it)) >= LARGE for it in ends)
+
+
 def advice_for(call: Call | None, overflows: bool = False) -> str:
     if call and (counted := nothing_counted(call)):
         return NOTHING_COUNTED[counted]
     name = call.name.strip("_") if call else ""
     general = "Keep its inputs inside the range where it and its derivative are finite."
-    if overflows:
+    tensors = [it.tensor for it in call.uses if not it.tensor.is_discrete] if call else []
+    if name == "step" and any(it.dtype == "torch.float16" for it in tensors):
+        return "The optimizer's epsilon and squares round to zero in float16. Keep the parameters in float32, and use `autocast`."
+    if name == "mul" and any("infinity" in it.holds for it in tensors):
+        return "Zero times infinity is NaN. Mask with a large finite number, or replace the infinity before multiplying."
+    if overflows and any(map(_may_be_large, tensors)):
         general = (
             "The values are too large for their dtype. If they grew from step to step, lower the "
             "learning rate or clip the gradients; otherwise scale the inputs, or use a wider dtype."

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from .. import imports, threads
+from ..wire.report import Report
 from . import alarms, steps
 
 CHECK = "nan"
@@ -114,3 +115,17 @@ def start() -> None:
     steps.before_backward.append(_before_backward)
     steps.after_backward.append(_after_backward)
     steps.before_step.append(_before_step)
+
+
+def finish(report: Report) -> None:
+    """To skip a bad batch protects the weights, but not a normalisation layer's statistics."""
+    records = list(alarms.recorder().modules.records.values()) if alarms.recorder() else []
+    for record in (it for it in records if it.built and not alarms.has_rung(CHECK)):
+        buffers = getattr(record(), "__dict__", {}).get("_buffers", {})
+        with contextlib.suppress(RuntimeError, ValueError):  # A lazy layer has no values yet.
+            if not is_finite(buffers.get("running_var")):
+                layer = "the {} built at {}:{}".format(record.kind.__name__, *record.built[0][:2])
+                alarms.unchecked(
+                    CHECK,
+                    f"results in `eval()`; {layer} holds a NaN or Inf in its running statistics",
+                )
