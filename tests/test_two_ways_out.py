@@ -140,6 +140,12 @@ def test_a_straight_through_estimator_keeps_its_detach(bench):
     ("held", "loss", "then", "said"),
     [
         ("one, other", "nn.functional.mse_loss(one(x), other(x).detach())", "", "as its target"),
+        (
+            "one, other",
+            "nn.functional.mse_loss(one(x)[(y := other(x).detach()) > -9], y)",
+            "",
+            "as its target",
+        ),
         ("one", "one(other(x)).sum()", "", "no optimizer"),
         ("one", "one(x).sum()", "optimizer.zero_grad()", "in between"),
     ],
@@ -185,6 +191,16 @@ def test_a_new_leaf_does_not_hide_the_cut(bench, loss, cut):
     code = TRAINING.format(held="other", loss=loss, then="")
     steps = {it.role: it.text for it in bench.explanation(code, check="no-grad").steps}
     assert steps["cut"].startswith(cut)
+
+
+def test_a_parameter_that_is_updated_by_hand_raises_no_alarm(bench):
+    loss = "(one(x) * other.bias.detach()).sum()"
+    code = TRAINING.format(held="one, other", loss=loss, then="other.bias.data.{}")
+    with pytest.raises(NoFailure, match="nothing was found"):
+        bench.oracle(code.format("lerp_(one.bias.data, 0.1)"), check="no-grad")
+    assert (
+        "never learns" in bench.explanation(code.format("clamp_(-1, 1)"), check="no-grad").summary
+    )
 
 
 def test_initialising_from_another_layer_is_no_cut(bench):

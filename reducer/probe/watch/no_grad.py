@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import sys
 from typing import Any
 
 from .. import imports, threads
 from ..wire.report import Alarm, Report
 from . import alarms, plain_values, steps
+from .ways import Ways
 
 CHECK = "no-grad"
 PATIENCE = 10  # steps in a row without a gradient; a branch may be idle for a few
 LOOKS = 2  # for a way from a parameter to the loss
+LONGEST_UPDATE = 50  # calls that compute a parameter's new value
 MOST_NAMED = 3  # modules, in one message
 PASSES_WALKED = 3  # Finding the parameters that a pass reaches means walking its graph.
-# Their derivative is 0.
-STEPWISE = (
-    "round", "floor", "ceil", "sign", "sgn", "trunc", "floor_divide", "bernoulli", "normal", "poisson",
-)  # fmt: skip
-LOSSES = ("loss", "kl_div", "cross_entropy")
 
 
 class Suspect:
@@ -41,100 +39,45 @@ _builders: dict[
 _passes: list[Any] = []  # the recorded backward calls since the last step
 
 
-def _sets_a_parameter(event: Any) -> bool:
-    is_switch = event.name.startswith("requires_grad")
-    return not is_switch and any(use.meta.leaf and use.meta.requires_grad for use in event.writes)
+def _is_updated_by_hand(parameter: Any) -> bool:
+    """From other values, as a moving average is. A clamp, or a step along its gradient, is not."""
+    storage = alarms.recorder().ledger.entry_of(parameter).storage
+    write = storage.last_write
+    if write is None or write.step == 0 or write.kind == "step" or write.name == "grad":
+        return False  # In the first step, an update cannot be told from initialising.
+    events = [write]
+    for event in itertools.islice(events, LONGEST_UPDATE):
+        for use in (it for it in event.uses if it.storage != storage.number):
+            if use.maker is None or use.meta.requires_grad:
+                return True
+            events.append(use.maker)
+    return False
 
 
-def _reads_values(event: Any, step: int) -> bool:
-    """Initialising or updating a parameter is no use of it, but computing it anew in each step is."""
-    if _sets_a_parameter(event):
-        return bool(event.step == step) and any(not use.meta.leaf for use in event.uses)
-    return not (event.name.startswith("new_") or event.name.endswith("_like"))
-
-
-def _ways_to(backward: Any) -> tuple[dict[Any, Any], dict[int, Any]]:
-    """For each call that the loss's value comes from, the next one; and each tensor's first taker."""
-    inside = collections.defaultdict(list)
-    for event in alarms.recorder().recent:
-        if event.parent is not None and event.parent is not backward:
-            inside[event.parent].append(event)
-    following: dict[Any, Any] = {}
-    takers: dict[int, Any] = {}
-    # A way through an index, or else a target, is taken only where there is no other.
-    values, indices, targets = (collections.deque() for _ in range(3))  # type: Any, Any, Any
-    values.append((backward, None))
-    while values or indices or targets:
-        event, after = (values or indices or targets).popleft()
-        if event in following:
+def _look(parameter: Any, suspect: Suspect, ways: list[Ways]) -> Alarm | None:
+    number = alarms.recorder().ledger.entry_of(parameter).number
+    for way in ways:
+        found = way.break_after(number)
+        if found is None:
             continue
-        following[event] = after
-        for use in event.uses:
-            takers.setdefault(use.value, event)
-        for source in (*event.sources(), *inside[event]):
-            is_used = _reads_values(source, backward.step)
-            if source.kind != "step" and is_used and source.step >= backward.step - 1:
-                is_index = _takes_only_indices(event, source)
-                is_target = _takes_as_target(event, source)
-                (targets if is_target else indices if is_index else values).append((source, event))
-    return following, takers
-
-
-def _takes_only_indices(event: Any, source: Any) -> bool:
-    """Or masks. The same call may return values too, as `topk` does."""
-    dtypes = [use.meta.dtype for use in event.uses if use.maker is source]
-    return bool(dtypes) and not any(it.is_floating_point or it.is_complex for it in dtypes)
-
-
-def _takes_as_target(event: Any, source: Any) -> bool:
-    """A prediction needs a gradient, even one that was cut off and then asked to have one again."""
-    if not (event.carries_graph and any(it in event.name for it in LOSSES)):
-        return False
-    taken = (use for use in event.uses if source is use.maker or source is use.last_write)
-    return not any(use.meta.requires_grad for use in taken)
-
-
-def _is_cut(event: Any, after: Any) -> bool:
-    if after is not None and _takes_only_indices(after, event):
-        return True
-    return event.name.strip("_") in STEPWISE or not (
-        event.carries_graph or event.kind in ("backward", "grad")
-    )
-
-
-def _look(parameter: Any, suspect: Suspect, ways: list[Any]) -> Alarm | None:
-    entry = alarms.recorder().ledger.entry_of(parameter)
-    write = entry.storage.last_write
-    if (
-        write is not None
-        and write.step > 0
-        and write.kind != "step"
-        and write.name not in ("grad", "requires_grad_")
-    ):
-        return None  # The program updates it by hand, as a moving average.
-    for backward, (following, takers) in zip(_passes, ways):
-        path = [takers.get(entry.number)]
-        while path[-1] is not None:
-            path.append(following[path[-1]])
-        outer = [it for it in path[:-1] if it.parent is None or it.parent.kind == "wrapped"]
-        cut = next((it for it in outer if _is_cut(it, following[it])), None)
-        if cut is not None:
-            joined = next((it for it in outer[outer.index(cut) + 1 :] if it.carries_graph), None)
-            if joined is not None and _takes_as_target(joined, path[path.index(joined) - 1]):
-                suspect.is_a_target = True
-                return None
-            marks = {"raised": backward, "cut": cut, "joined": joined, "taken": path[0]}
-            gets = "none" if parameter.grad is None else "zeros"
-            alarm = alarms.make(
-                CHECK,
-                "a parameter affects the loss and gets no gradient",
-                marks,
-                entry.number,
-                gradient=gets,
-            )
-            if backward.step > 0 or not any(map(_sets_a_parameter, outer)):
-                return alarm
-            suspect.first_step_alarm = alarm  # It may be initialising; the next step will tell.
+        if found.makes_a_target:
+            suspect.is_a_target = True
+            return None
+        alarm = alarms.make(
+            CHECK,
+            "a parameter affects the loss and gets no gradient",
+            {
+                "raised": way.backward,
+                "cut": found.cut,
+                "joined": found.joined,
+                "taken": found.taken,
+            },
+            number,
+            gradient="none" if parameter.grad is None else "zeros",
+        )
+        if way.backward.step > 0 or not found.sets_a_parameter:
+            return alarm
+        suspect.first_step_alarm = alarm  # It may be initialising; the next step will tell.
     return None
 
 
@@ -146,11 +89,14 @@ def _has_elements(parameter: Any) -> bool:
 
 def _check(parameters: list[Any]) -> None:
     alarms.checked(CHECK)
-    ways: list[Any] = []
+    ways: list[Ways] = []
     for parameter in (it for it in parameters if it.requires_grad and _has_elements(it)):
         key, grad = id(parameter), parameter.grad
         if grad is not None and (key in _learned or grad.is_sparse or grad.any()):
             _learned.add(key)
+            _suspects.pop(key, None)
+            continue
+        if _is_updated_by_hand(parameter):
             _suspects.pop(key, None)
             continue
         suspect = _suspects.setdefault(key, Suspect(key in _learned))
@@ -160,7 +106,8 @@ def _check(parameters: list[Any]) -> None:
             if is_first:
                 if not ways:
                     plain_values.link(alarms.recorder().recent)
-                    ways, readers = [_ways_to(it) for it in _passes], plain_values.readers()
+                    ways = [Ways(it, alarms.recorder().recent) for it in _passes]
+                    readers = plain_values.readers()
                 suspect.read = readers.get(alarms.recorder().ledger.entry_of(parameter).number)
                 suspect.looks, suspect.alarm = suspect.looks + 1, _look(parameter, suspect, ways)
         if not suspect.looks and suspect.idle_steps == PATIENCE // 2:

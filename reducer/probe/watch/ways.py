@@ -1,0 +1,119 @@
+"""Follow a tensor's value through the recorded calls to a loss, and find where its graph ends."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Iterable, NamedTuple
+
+# Their derivative is 0.
+STEPWISE = (
+    "round", "floor", "ceil", "sign", "sgn", "trunc", "floor_divide", "bernoulli", "normal", "poisson",
+)  # fmt: skip
+LOSSES = ("loss", "kl_div", "cross_entropy")
+
+
+class Break(NamedTuple):
+    """The calls at which a tensor's way to the loss starts, loses its graph, and joins another."""
+
+    taken: Any
+    cut: Any
+    joined: Any
+    makes_a_target: bool
+    sets_a_parameter: bool
+
+
+class Ways:
+    """For each call that the value of one pass's loss comes from, the next call on the way."""
+
+    def __init__(self, backward: Any, recent: Iterable[Any]) -> None:
+        self.backward = backward
+        self.following: dict[Any, Any] = {}
+        self.takers: dict[int, Any] = {}  # by a tensor's number
+        self.target_makers: set[Any] = set()
+        self.inside = collections.defaultdict(list)
+        for event in recent:
+            if event.parent is not None and event.parent is not backward:
+                self.inside[event.parent].append(event)
+        self._walk()
+
+    def _sources(self, event: Any) -> list[Any]:
+        step, sources = self.backward.step, (*event.sources(), *self.inside[event])
+        return [it for it in sources if it.step >= step - 1 and _reads_values(it, step)]
+
+    def _walk(self) -> None:
+        """A way through an index, or else a target, is taken only where there is no other."""
+        values, indices, targets = (collections.deque() for _ in range(3))  # type: Any, Any, Any
+        values.append((self.backward, None))
+        while values or indices or targets:
+            event, after = (values or indices or targets).popleft()
+            if event in self.following:
+                continue
+            self.following[event] = after
+            for use in event.uses:
+                self.takers.setdefault(use.value, event)
+            for source in self._sources(event):
+                if _takes_as_target(event, source):
+                    self._note_target(source)
+                    targets.append((source, event))
+                else:
+                    is_index = _takes_only_indices(event, source)
+                    (indices if is_index else values).append((source, event))
+
+    def _note_target(self, maker: Any) -> None:
+        waiting = [maker]
+        while waiting:
+            event = waiting.pop()
+            self.target_makers.add(event)
+            waiting += (
+                it
+                for it in self._sources(event)
+                if it not in self.target_makers and not event.carries_graph and _is_cut(it, event)
+            )
+
+    def break_after(self, number: int) -> Break | None:
+        path: list[Any] = [self.takers.get(number)]
+        while path[-1] is not None:
+            path.append(self.following[path[-1]])
+        outer = [it for it in path[:-1] if it.parent is None or it.parent.kind == "wrapped"]
+        cut = next((it for it in outer if _is_cut(it, self.following[it])), None)
+        if cut is None:
+            return None
+        joined = next((it for it in outer[outer.index(cut) + 1 :] if it.carries_graph), None)
+        sets = any(map(_sets_a_parameter, outer))
+        return Break(path[0], cut, joined, cut in self.target_makers, sets)
+
+
+def _sets_a_parameter(event: Any) -> bool:
+    is_switch = event.name.startswith("requires_grad")
+    return not is_switch and any(use.meta.leaf and use.meta.requires_grad for use in event.writes)
+
+
+def _reads_values(event: Any, step: int) -> bool:
+    """Initialising or updating a parameter is no use of it, but computing it anew in each step is."""
+    if event.kind == "step":
+        return False
+    if _sets_a_parameter(event):
+        return bool(event.step == step) and any(not use.meta.leaf for use in event.uses)
+    return not (event.name.startswith("new_") or event.name.endswith("_like"))
+
+
+def _takes_only_indices(event: Any, source: Any) -> bool:
+    """Or masks. The same call may return values too, as `topk` does."""
+    dtypes = [use.meta.dtype for use in event.uses if use.maker is source]
+    return bool(dtypes) and not any(it.is_floating_point or it.is_complex for it in dtypes)
+
+
+def _takes_as_target(event: Any, source: Any) -> bool:
+    """A prediction needs a gradient, even one that was cut off and then asked to have one again."""
+    if not (event.carries_graph and any(it in event.name for it in LOSSES)):
+        return False
+    taken = [use for use in event.uses if source is use.maker or source is use.last_write]
+    return bool(taken) and not any(use.meta.requires_grad for use in taken)
+
+
+def _is_cut(event: Any, after: Any) -> bool:
+    if after is not None and _takes_only_indices(after, event):
+        return True
+    return event.name.strip("_") in STEPWISE or not (
+        event.carries_graph or event.kind in ("backward", "grad")
+    )
