@@ -28,7 +28,26 @@ for wait in sys.stdin:
     time.sleep(float(wait))
     print(time.perf_counter() - began, loss.item(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10, flush=True)
 """
-RECORDER = [REDUCE + "-record"]
+# The two hooks of torch's that the recorder needs, doing nothing: the least that it could cost.
+EMPTY_HOOKS = """\
+import runpy, sys, torch, torch.fx.traceback
+class Empty(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        return function(*args, **(kwargs or {}))
+def unhooked(method):
+    def call(*args, **kwargs):
+        with torch._C.DisableTorchFunction():
+            return method(*args, **kwargs)
+    return call
+torch.optim.SGD.step, torch.optim.SGD.zero_grad = map(unhooked, (torch.optim.SGD.step, torch.optim.SGD.zero_grad))
+torch.fx.traceback.format_stack = list
+torch.set_anomaly_enabled(True, False)
+del sys.argv[:2]
+with Empty():
+    runpy.run_path(sys.argv[0])
+"""
+RECORDER = [REDUCE + "-record", "--"]
+CHECKING = [REDUCE + "-record", "--check", "all", "--"]
 LAYERS, STEP = 150, 0.1  # Each layer makes two calls.
 WARM_UP, STEPS, TURN = 100, 300, 10  # steps
 # With the allocator's own thresholds, page faults vary more between runs than the recorder costs.
@@ -61,11 +80,11 @@ def widest_within_a_step(folder):
     sys.exit(f"this machine needs more than {STEP} s for the narrowest step")
 
 
-def compare(folder, name, width, options=()):
+def compare(folder, name, width, recorder=RECORDER):
     """The two programs take turns, so that whatever else slows the machine slows both."""
     with ExitStack() as cleanup:
         plain = start(cleanup, folder, [], LAYERS, width)
-        recorded = start(cleanup, folder, [*RECORDER, *options, "--"], LAYERS, width)
+        recorded = start(cleanup, folder, recorder, LAYERS, width)
         early = [(plain(), recorded()) for _ in range(WARM_UP)]
         wait = max(STEP - statistics.median(it[0] for it, _ in early), 0)
         pairs = []
@@ -92,7 +111,8 @@ def main():
         compare(folder, "waits", 8)
         width = widest_within_a_step(folder)
         compare(folder, "computes", width)
-        compare(folder, "computes, `--check all`", width, ["--check", "all"])
+        compare(folder, "computes, `--check all`", width, CHECKING)
+        compare(folder, "computes, empty hooks", width, [sys.executable, "-c", EMPTY_HOOKS])
         with ExitStack() as cleanup:
             plain = start(cleanup, folder, [], 10, 128)
             print(f"{max(plain()[2] for _ in range(100)):.0f} MB plain", end="; ")
