@@ -49,6 +49,7 @@ class Remedy:
     on_purpose: str = ""  # what it changes about the gradients
     changes_loss: bool = False  # of the failing step, which was computed from stale values
     only_adds_gradients: bool = False  # if it changes others too, the cut was there for them
+    ends_a_write: bool = False  # if the loss then differs, other code reads what was written
     is_for_one_optimizer: bool = False  # with several, each loss may be meant for only one of them
 
 

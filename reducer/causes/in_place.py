@@ -73,10 +73,15 @@ def _remedies(seen: Evidence, write: Call, forward: Call, is_result: bool) -> It
         if "max_norm" not in write.kwargs:
             return  # A clone would run, on gradients of a model that no longer exists.
     if layer := seen.layer(write):
-        yield Remedy("turn `inplace` off", layer.built, edits.not_in_place, REFERENCE)
+        yield Remedy(
+            "turn `inplace` off", layer.built, edits.not_in_place, REFERENCE, ends_a_write=True
+        )
     # A tensor outside the graph is most often a buffer, which has to receive the write.
     if any(use.tensor.requires_grad for use in write.writes):
-        yield Remedy("write out of place", write.stack, edits.out_of_place, REFERENCE)
+        remedy = Remedy("write out of place", write.stack, edits.out_of_place, REFERENCE)
+        yield replace(
+            remedy, ends_a_write=write.name != "__setitem__"
+        )  # That one is meant to last.
     clone = edits.on_result(".clone()") if is_result else edits.on_operands(".clone()")
     yield Remedy("clone what is saved", forward.stack, clone, REFERENCE)
 

@@ -28,6 +28,10 @@ def keeps_first_gradients(original: Numbers, patched: Numbers) -> bool:
     return all(it in ("none", "0.0") or any(_close(it, new) for new in after) for it in before)
 
 
+def changes_a_loss(original: Numbers, patched: Numbers) -> bool:
+    return not all(map(_close, original.losses, patched.losses))
+
+
 def _counted(count: int, noun: str, plural: str) -> str:
     return f"its first {noun}" if count == 1 else f"its first {count:,} {plural}"
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from reducer import symptoms
 from reducer.causes import diagnose
 from reducer.causes.base import Diagnosis, Remedy
-from reducer.fixes.comparison import Baseline
+from reducer.fixes.comparison import Baseline, changes_a_loss
 from reducer.probe.wire.report import Numbers
 from reducer.program import validity
 from reducer.program.program import Program
@@ -23,6 +23,10 @@ from reducer.symptoms.base import Finding
 MOST_EDITS, MOST_RUNS = 6, 14
 SHORTEST_RUN, QUICK_ORIGINAL, LONGEST_ORIGINAL = 10.0, 30.0, 300.0  # seconds
 PASSES_PAST_THE_FAILURE = 8
+SHARED_WRITE = (
+    "the loss changes if the write is made out of place, so other code reads the changed tensor. "
+    "If that is not meant, write out of place; if it is, clone what is saved"
+)
 STATEMENTS = ("Assign", "AugAssign", "AnnAssign", "Expr", "Return")
 
 
@@ -142,7 +146,10 @@ class FixSearch:
             again = self.signature.wanted.find(outcome)
             if numbers is None or self.numbers is None:
                 continue
-            if (
+            if remedy.ends_a_write and changes_a_loss(self.numbers, numbers):
+                self.oracle.ui.notice(SHARED_WRITE)
+                self.runs_left = 0  # A clone would hide the error, and keep what may be the bug.
+            elif (
                 again
                 and self.signature.has_message_of(again)
                 and self.is_the_same_trouble(again, numbers)
