@@ -220,3 +220,25 @@ def test_a_loss_from_plain_numbers_is_not_put_down_to_its_target(bench, made):
 def test_a_random_draw_cuts_the_graph(bench):
     code = TRAINING.format(held="one, other", loss="one(torch.normal(other(x), 1)).sum()", then="")
     assert "rsample" in bench.explanation(code, check="no-grad").advice
+
+
+def test_a_write_that_reaches_the_caller_gets_no_clone(bench):
+    norm = "def norm(h):\n    size = h.pow(2).mean()\n    h *= size.rsqrt()\n    return h\n"
+    alone, shared = (
+        norm + TRAINING.format(held="one", loss=f"({it}).sum()", then="")
+        for it in ("norm(one(x))", "norm(h := one(x)) + h")
+    )
+    assert "h = h * size.rsqrt()" in bench.fix(alone).diff
+    assert bench.fix(shared) is None
+
+
+def test_a_wrong_function_is_found_behind_a_small_gradient(bench):
+    function = source("""
+        import torch
+        class Negate(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: -x)
+            backward = staticmethod(lambda context, gradient: gradient)
+    """)
+    loss = "one(x).sum() + 1e-5 * Negate.apply(other(x)).sum()"
+    code = function + TRAINING.format(held="one, other", loss=loss, then="")
+    assert any("Negate" in it.text for it in bench.explanation(code, check="wrong-grad").steps)

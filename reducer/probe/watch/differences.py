@@ -10,6 +10,7 @@ from ..record.events import Event, tensors_in
 from . import replay
 
 NUDGE = 1e-7
+DIRECTIONS = 3  # Along one random direction in 30, a wrong derivative happens to agree.
 TOLERANCE = 0.05  # Faulty programs err by 0.3 or more, and clean ones by 0.005 at most.
 
 
@@ -70,7 +71,7 @@ def judge_call(
             weights = [it / (1e-30 + max(each.norm() for each in weights)) for it in weights]
         total = sum((it * weight).sum() for it, weight in zip(results, weights))
         gradients = torch.autograd.grad(total, [leaves[at] for at in places], allow_unused=True)
-    for at, gradient in zip(places, gradients):
+    for at, gradient in DIRECTIONS * list(zip(places, gradients)):
         way, scale = (
             direction(inputs[at], chance),
             1e-6 + (0 if gradient is None else float(gradient.norm())),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any
+from typing import Any, Iterator
 
 from .. import imports, threads
 from . import alarms, lone_functions, steps
@@ -75,7 +75,8 @@ def _compare_whole_step() -> tuple[Any, bool]:
     except CannotReplay as obstacle:
         alarms.unchecked(CHECK, str(obstacle))
         return None, False
-    alarms.checked(CHECK)
+    if found is not None or comparison.agrees:
+        alarms.checked(CHECK)
     return found, comparison.is_whole
 
 
@@ -110,7 +111,7 @@ class Comparison:
         self.events = step.flat()
         self.held: set[Any] = set()
         self.verdicts: dict[Any, str] = {}
-        self.is_whole = True
+        self.is_whole, self.agrees = True, False
 
     def verdict(self, event: Any) -> str:
         from .differences import judge_call
@@ -161,6 +162,23 @@ class Comparison:
                     replay.current, f"`{replay.current.name}` cannot be replayed in float64"
                 )
 
+    def groups(self) -> Iterator[tuple[list[int], float]]:
+        """Parameters that are nudged together, with the size that an error is set against."""
+        from ..record.slicing import reachable
+
+        norms = {key: float(it.norm()) for key, it in self.gradients.items()}
+        numbers, noise = list(norms), 1e-6 * max(1.0, abs(self.loss))
+        # A true gradient of 0, as of a bias before a norm, is rounding noise in float32.
+        floor = 1e-3 * max(norms.values(), default=0) + noise
+        for at in range(min(len(numbers), MOST_PARAMETERS)):
+            group = numbers[at::MOST_PARAMETERS]
+            yield group, floor + sum(norms[it] ** 2 for it in group) ** 0.5
+        # A small gradient is lost among the others. Behind a Function that errs alone, look closer.
+        erring = [it for it in self.events if it.kind == "function" and self.verdict(it) == "wrong"]
+        behind = (use.value for it in reversed(reachable(erring)) for use in it.uses)
+        for number in list(dict.fromkeys(it for it in behind if it in norms))[:MOST_PARAMETERS]:
+            yield [number], noise + norms[number]
+
     def mismatch(self) -> tuple[int, float, float] | None:
         from . import differences
         from .replay import CannotReplay, Replay
@@ -169,16 +187,8 @@ class Comparison:
         is_half = any(it.element_size() < 4 for it in self.gradients.values())
         if not abs(at_zero - self.loss) <= (0.05 if is_half else 1e-3) * max(abs(self.loss), 1e-2):
             raise CannotReplay("a step whose replay does not give the same loss")
-        numbers, norms = (
-            list(self.gradients),
-            {key: float(it.norm()) for key, it in self.gradients.items()},
-        )
-        # A true gradient of 0, as of a bias before a norm, is rounding noise in float32.
-        floor = 1e-3 * max(norms.values(), default=0) + 1e-6 * max(1.0, abs(self.loss))
-        for group in [
-            numbers[at::MOST_PARAMETERS] for at in range(min(len(numbers), MOST_PARAMETERS))
-        ]:
-            scale, wrong = floor + sum(norms[it] ** 2 for it in group) ** 0.5, []
+        for group, scale in self.groups():
+            wrong = []
             for attempt in range(3):
                 ways = {it: differences.direction(self.gradients[it], self.chance) for it in group}
 
@@ -195,7 +205,7 @@ class Comparison:
                     wrong.append((group[0], analytic, numeric))
                 if len(wrong) > 1:
                     return wrong[0]
-                if not wrong and (attempt or len(numbers) > 4):
+                if not wrong and (attempt or len(self.gradients) > 4):
                     break
         return None
 
@@ -247,6 +257,7 @@ class Comparison:
 
         found = self.mismatch()
         if found is None:
+            self.agrees = True
             return None
         (number, analytic, numeric), (form, event) = found, self.culprit()
         message = _slopes(analytic, numeric)
