@@ -230,6 +230,8 @@ def test_a_write_that_reaches_the_caller_gets_no_clone(bench):
     )
     assert "h = h * size.rsqrt()" in bench.fix(alone).diff
     assert bench.fix(shared) is None
+    meant = shared.replace("return h", "return 0")
+    assert ".clone()" in bench.fix(meant).diff
 
 
 def test_a_wrong_function_is_found_behind_a_small_gradient(bench):

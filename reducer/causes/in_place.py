@@ -58,6 +58,16 @@ def _step_after_backward(failing_line: int) -> Callable[[Node], edits.Proposals]
     return propose
 
 
+def _out_of_place(statement: Node) -> edits.Proposals:
+    """Not where a function has no further use for the result: that write is meant for its caller."""
+    function, target = statement.inside("FunctionDef"), statement.get("target")
+    if function and target and target.kind == "Name" and not statement.inside("For", "While"):
+        later = (it.code for it in function.walk("Name") if it.start >= statement.end)
+        if target.code not in later:
+            return
+    yield from edits.out_of_place(statement)
+
+
 def _remedies(seen: Evidence, write: Call, forward: Call, is_result: bool) -> Iterator[Remedy]:
     if write.kind == "step":
         users = [it for it in seen.finding.stack if it.is_users and it.path == write.stack[0].path]
@@ -78,7 +88,7 @@ def _remedies(seen: Evidence, write: Call, forward: Call, is_result: bool) -> It
         )
     # A tensor outside the graph is most often a buffer, which has to receive the write.
     if any(use.tensor.requires_grad for use in write.writes):
-        remedy = Remedy("write out of place", write.stack, edits.out_of_place, REFERENCE)
+        remedy = Remedy("write out of place", write.stack, _out_of_place, REFERENCE)
         yield replace(
             remedy, ends_a_write=write.name != "__setitem__"
         )  # That one is meant to last.
