@@ -25,9 +25,18 @@ def _default_output(name: str) -> Path:
 @click.option("--error", metavar="TEXT", help="Text that the error message must contain.")
 @click.option("--signal", metavar="NAME", help="The failure is a crash, such as SIGSEGV.")
 @click.option("--hang", type=float, metavar="SECONDS", help="The failure is running this long.")
-@click.option("--check", type=click.Choice(["nan", "wrong-grad", "no-grad", "update", "compile", "leak", "warning", "all"]),
+@click.option("--check", type=click.Choice(["nan", "wrong-grad", "no-grad", "update", "compile", "leak", "warning", "all", "repeatable"]),
               help="The failure raises nothing; look for this kind.")  # fmt: skip
-@click.option("--steps", type=int, default=1000, help="Backward passes that --check watches: 1000.")
+@click.option(
+    "--against", metavar="COMMAND", help="The failure is to differ from this command's run."
+)
+@click.option("--against-commit", metavar="REV", help="Likewise, from the program at this commit.")
+@click.option(
+    "--against-device", metavar="DEVICE", help="Likewise, from the program on this device."
+)
+@click.option(
+    "--steps", type=int, help="How far to look. Default: 1000 for --check, all for --against."
+)
 @click.option("--match", type=click.Choice(["cause", "site", "node", "message"]),
               help="How much of the bug a result must keep. Default: cause.")  # fmt: skip
 @click.option("-o", "--output", metavar="FILE", help="The result. Default: STEM.reduced.py.")

@@ -67,6 +67,20 @@ class Conviction:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """Where two runs, or two computations of one run, part. Sizes are relative to the values."""
+
+    step: int
+    module: str | None
+    this: str  # both values, in words
+    other: str
+    size: float
+    noise: float | None  # None where it could not be measured
+    by_step: tuple[tuple[int, float, float], ...] = ()  # each with its size and noise
+    by_layer: tuple[tuple[str, float, float], ...] = ()
+
+
+@dataclass(frozen=True)
 class _Details:
     """For the reports."""
 
@@ -110,6 +124,7 @@ class Result:
     advice: str = ""
     guilty: Line | None = None
     suspects: tuple[Line, ...] = ()
+    difference: Difference | None = None
     runs_by_purpose: dict[str, int] = field(default_factory=dict, compare=False)
     _details: _Details = field(repr=False, compare=False)
 
@@ -130,6 +145,7 @@ class Result:
             "origins": list(self.origins),
             "guilty": self.guilty and asdict(self.guilty),
             "suspects": list(map(asdict, self.suspects)),
+            "difference": self.difference and asdict(self.difference),
             "kind": self.kind,
             "summary": self.summary,
             "explanation": [{**asdict(it), "calls": list(it.calls)} for it in self.explanation],

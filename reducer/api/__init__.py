@@ -46,7 +46,10 @@ def reduce(
     allow_network: bool = False,
     trust_copies: bool = False,
     check: str | None = None,
-    steps: int = 1000,
+    steps: int | None = None,
+    against: StrPath | None = None,
+    against_commit: str | None = None,
+    against_device: str | None = None,
     _progress: Progress | None = None,
 ) -> Result:
     """Shrink a failing program. Arguments are the command's options; see docs/api.md.
@@ -61,10 +64,15 @@ def reduce(
         match=match, python=python, passes_on=passes_on, device=device, jobs=jobs, timeout=timeout,
         max_time=max_time, seed=seed, keep=keep, flatten=flatten, allow_write=allow_write,
         allow_network=allow_network, trust_copies=trust_copies, fix=fix, check=check, steps=steps,
+        against=against, against_commit=against_commit, against_device=against_device,
     )  # fmt: skip
     with ExitStack() as cleanup:
         ui = _progress or Progress()
         outputs = cleanup.enter_context(Outputs(folder, output, json, html, ui))
+        if request.against is not None:
+            from reducer.pipeline.comparing import Comparing
+
+            return Comparing(request, outputs, ui, cleanup).run()
         first = FirstRun(
             request,
             outputs,
@@ -73,6 +81,8 @@ def reduce(
             resume,
             lambda: import_module("reducer.pipeline.reduction"),
         )
+        if first.compared is not None:
+            return first.compared
         from reducer.pipeline.reduction import Reduction  # Loaded while the program ran.
 
         return Reduction(first).run()

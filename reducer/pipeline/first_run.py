@@ -16,6 +16,7 @@ from reducer.pipeline.request import Request
 from reducer.pipeline.state import State
 from reducer.progress import Progress
 from reducer.report import secrets
+from reducer.result import Result
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Ticket
 
@@ -48,8 +49,9 @@ class FirstRun:
         values_to = outputs.keep_values_of(
             runner.workspace.values, resumed.best if resumed else None
         )
+        self.compared: Result | None = None  # where comparing the operands of a check settles it
         try:
-            self.state = self.input.first_state(runner, resumed, self._meanwhile, values_to)
+            found = self.input.first_state(runner, resumed, self._meanwhile, values_to)
         except NoFailure as nothing:
             known = secrets.Secrets(self.input.program.code, request.args)
             nothing.args = (known.hide(str(nothing)),)
@@ -57,6 +59,10 @@ class FirstRun:
                 outputs.write_json(known.hide_within(nothing.account))
             raise
         self._meanwhile()
+        if not isinstance(found, State):
+            self.compared = found.written(request, outputs, ui, self.versions)
+            return
+        self.state = found
         outputs.secrets = secrets.Secrets(self.state.original.code, request.args)
         ui.hide = outputs.secrets.hide
 

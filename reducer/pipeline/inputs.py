@@ -12,6 +12,7 @@ from reducer import symptoms
 from reducer.errors import InputError, Missing, NoFailure
 from reducer.pipeline import checking
 from reducer.pipeline.observe import Observer
+from reducer.pipeline.parted import Parted, parted_in
 from reducer.pipeline.request import FIRST_RUN_OVERRUN, Request
 from reducer.pipeline.state import State, digests_of
 from reducer.probe.wire.job import Job
@@ -73,12 +74,12 @@ class Input:
 
     def first_state(
         self, runner: Runner, resumed: State | None, on_started: Callable[[], None], values_to: str
-    ) -> State:
+    ) -> State | Parted:
         if resumed is not None and resumed.observation is not None:
             return resumed
         request = self.request
         if self.recording is not None:
-            return self._recorded_state(self.recording)
+            return parted_in(self.recording, runner) or self._recorded_state(self.recording)
         job = Job(
             request.wanted.hang or request.timeout,
             seed=resumed.seed if resumed else request.settings.seed,
@@ -108,7 +109,10 @@ class Input:
         if request.match in (None, "cause"):
             from reducer.pipeline import own_check  # It needs libcst.
 
-            observation = own_check.with_cause(observer, program, observation)
+            found = own_check.explained(observer, program, observation, request.command())
+            if isinstance(found, Parted):
+                return found
+            observation = found
         data = [
             it
             for it in observation.files_read
@@ -135,20 +139,24 @@ class Input:
         )
 
     def _observed(self, observer: Observer) -> tuple[Program, Observation]:
-        """With `--device`, the program's own choice of an accelerator is redirected.
-
-        If it makes none, all its tensors are moved. Doing that at once would hide a bug of devices.
-        """
-        device = self.request.settings.device
-        program = replace(self.program, device=device.kind) if device else self.program
-        if device is not None and device.kind != "cpu":
-            glance = replace(observer.base, level="calls", watch=("steps",), most_passes=1)
-            reports = observer.run(program, glance, "device").reports
-            program = replace(program, moves_all=not any(it.behaviour.devices for it in reports))
+        program = on_device(self.program, self.request.settings.device, observer)
         wanted = self.request.wanted
         if wanted.check is not None:
             return program, checking.observe(observer, program, wanted.check, wanted.steps)
         return program, observer.observe(program)
+
+
+def on_device(program: Program, device: Device | None, observer: Observer) -> Program:
+    """The program's own choice of an accelerator is redirected.
+
+    If it makes none, all its tensors are moved. Doing that at once would hide a bug of devices.
+    """
+    program = replace(program, device=device.kind) if device else program
+    if device is None or device.kind == "cpu":
+        return program
+    glance = replace(observer.base, level="calls", watch=("steps",), most_passes=1)
+    reports = observer.run(program, glance, "device").reports
+    return replace(program, moves_all=not any(it.behaviour.devices for it in reports))
 
 
 def check_device(runner: Runner, chosen: Device) -> None:

@@ -13,10 +13,15 @@ from reducer import symptoms
 from reducer.causes import diagnose
 from reducer.causes.own_check import WAYS, suspects
 from reducer.causes.refused_values import is_about_nan
+from reducer.compare.account import Account
+from reducer.compare.runs import Runs, Subject
+from reducer.compare.sources import Source
+from reducer.compare.within import Rounding, Within
 from reducer.errors import NoFailure
 from reducer.experiments.intervention import Intervention
 from reducer.pipeline import checking
 from reducer.pipeline.observe import Observer
+from reducer.pipeline.parted import Parted
 from reducer.probe.wire.report import Alarm
 from reducer.probe.wire.trace import Frame, Stack
 from reducer.program.program import Program
@@ -49,6 +54,39 @@ def lines_of_check(finding: Finding, program: Program) -> Stack:
                 Frame(frame.path, 1 + it, frame.function, True) for span in numbers for it in span
             )
     return ()
+
+
+def explained(
+    observer: Observer, program: Program, observation: Observation, command: str
+) -> Observation | Parted:
+    """By comparing the check's operands; failing that, by a cause that the reduction must keep."""
+    own = observation.finding
+    lines = lines_of_check(own, program) if own.symptom == "raises" and own.report.torch else ()
+    if not lines or observation.seconds > LONGEST_REPEATED or "gradcheck" in own.traceback:
+        return with_cause(observer, program, observation)
+    observer.ui.stage("comparing what the check compares")
+    runner = observer.runner
+    runner.learn(observation.modules)
+    job = replace(observer.base, cold=False, seed=observation.seed, dump_stack=False)
+    job = replace(observation.stopping(job), timeout=job.timeout or 20 * observation.seconds + 60)
+    runs, source = Runs(runner.run, runner.caches, runner.width), Source(program, own.report)
+    found = Within(runs, Subject(program, command, job), source, lines, own.message).run()
+    parted = Parted(found, source, runs, runner.log, own) if isinstance(found, Account) else None
+    if parted is not None and parted.is_settled:
+        return parted
+    try:
+        return with_cause(observer, program, observation)
+    except NoFailure:
+        if isinstance(found, Rounding):
+            raise NoFailure(
+                f"the check at {lines[0].path}:{lines[0].line} fails by rounding alone: its operands differ "
+                f"by {found.size:.1e} of their size, and rounding moves them by {found.noise:.1e}\n"
+                "Its tolerance is too tight for this computation",
+                "differs",
+            ) from None
+        if parted is None:
+            raise
+        return parted
 
 
 def with_cause(observer: Observer, program: Program, observation: Observation) -> Observation:

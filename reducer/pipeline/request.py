@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
 import signal as signals
 import time
@@ -20,6 +21,7 @@ from reducer.symptoms.checks import CHECKS
 from reducer.symptoms.message import from_terminal, squeezed
 
 FIRST_RUN_OVERRUN = 10  # seconds past --max-time: without a first run there is no result at all
+STEPS_OF_A_CHECK = 1000
 MOST_DEFAULT_JOBS = 8  # further speculation is mostly thrown away
 
 
@@ -27,6 +29,15 @@ MOST_DEFAULT_JOBS = 8  # further speculation is mostly thrown away
 class Choices:
     flatten: bool = True
     keep: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Against:
+    """What the program should agree with. One of these is set."""
+
+    command: str | None = None  # or a recording's name
+    commit: str | None = None
+    device: Device | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,8 @@ class Request:
     timeout: float | None
     max_time: float | None
     fix: bool
+    against: Against | None = None  # with none of its fields set: itself
+    most_steps: int | None = None  # that are compared
     began: float = field(default_factory=time.monotonic)
 
     @staticmethod
@@ -73,7 +86,7 @@ class Request:
                 given["signal"] and _signal_name(given["signal"]),
                 given["hang"],
                 given["check"],
-                given["steps"],
+                given["steps"] or STEPS_OF_A_CHECK,
             ),
             given["match"],
             settings,
@@ -82,6 +95,8 @@ class Request:
             given["timeout"],
             given["max_time"],
             given["fix"],
+            _against(given),
+            given["steps"],
         )
 
     @property
@@ -123,8 +138,10 @@ def _check_plain_options(folder: Path, given: dict[str, Any]) -> None:
         raise InputError(f"--match {given['match']} is not one of cause, site, node and message")
     if given["hang"] is not None and (given["signal"] or given["error"]):
         raise InputError("--hang cannot be combined with --error or --signal")
-    if given["check"] not in (None, "all", *CHECKS):
-        raise InputError(f"--check {given['check']} is not one of {', '.join(CHECKS)} and all")
+    if given["check"] not in (None, "all", "repeatable", *CHECKS):
+        raise InputError(
+            f"--check {given['check']} is not one of {', '.join(CHECKS)}, repeatable and all"
+        )
     if given["check"] and (given["signal"] or given["hang"] or given["passes_on"]):
         raise InputError("--check cannot be combined with --signal, --hang or --passes-on")
     if given["check"] not in (None, "warning") and given["error"]:
@@ -137,6 +154,22 @@ def _check_plain_options(folder: Path, given: dict[str, Any]) -> None:
     for name in ("args", "keep", "allow_write"):
         if isinstance(given[name], str):
             raise InputError(f"{name} takes a list, not one string")
+
+
+def _against(given: dict[str, Any]) -> Against | None:
+    named = [it for it in ("against", "against_commit", "against_device") if given[it] is not None]
+    if not named and given["check"] != "repeatable":
+        return None
+    others = ("error", "signal", "hang", "passes_on", "match", *["check"] * bool(named))
+    options = [f"--{it.replace('_', '-')}" for it in (*named, *filter(given.get, others))]
+    if len(options) > bool(named):
+        first = options.pop(0) if named else "--check repeatable"
+        raise InputError(f"{first} cannot be combined with {options[0]}")
+    device = given["against_device"]
+    if device is not None and not re.fullmatch(r"cpu|mps|cuda(?::\d+)?", device):
+        raise InputError(f"--against-device {device} is not one of cpu, cuda, cuda:N and mps")
+    command = given["against"] and os.fspath(given["against"])
+    return Against(command, given["against_commit"], device and Device.parse(device))
 
 
 def _from(folder: Path, name: Any) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import random
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from . import imports
 
@@ -32,6 +33,21 @@ def seed(number: int) -> None:
 
     for name in STATES:
         imports.when_imported(name, seed_one)
+
+
+def seed_apart(names: Iterable[str]) -> None:
+    """These sources start from another state than in every other run. Before any is imported."""
+    others = random.SystemRandom()
+    for name in names:
+        if name == "generator":
+            imports.when_imported(
+                "numpy.random",
+                lambda it: setattr(it.bit_generator, "randbits", others.getrandbits),
+            )
+        else:
+            method = "manual_seed" if name == "torch" else "seed"
+            seeding = operator.methodcaller(method, others.getrandbits(31))
+            imports.when_imported(name, seeding)
 
 
 def has_drawn() -> bool:

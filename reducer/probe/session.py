@@ -28,6 +28,7 @@ JOB_VARIABLE, PID_VARIABLE = "REDUCE_JOB", "REDUCE_PID"
 
 request: Request
 findings = Report()
+ending_error: BaseException | None = None
 instruments: Instruments | None = None
 _finishers: list[Callable[[Report], None]] = []  # each adds what it saw to the report
 _known_modules: set[str] = set()
@@ -167,6 +168,8 @@ def wanted(error: BaseException | None) -> BaseException | None:
 
 def collect(error: BaseException | None) -> None:
     """Fill in `findings`."""
+    global ending_error
+    ending_error = error
     findings.time, scratch = time.time(), os.path.dirname(request.place.folder)
     findings.modules = imports.library_modules(_known_modules, scratch)
     findings.error = errors.describe(error) if error is not None else None

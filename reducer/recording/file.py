@@ -12,12 +12,13 @@ from pathlib import Path
 from reducer.errors import InputError
 from reducer.files import parse
 from reducer.probe.wire import dumps
+from reducer.probe.wire.journal import Kept
 from reducer.program.load import read_bytes
 from reducer.program.program import Program
 from reducer.program.text import Text
 from reducer.symptoms.base import Finding
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no journals.
 LARGEST, LARGEST_UNPACKED, LAST_LINE = 50_000_000, 300_000_000, 1_000_000
 HEADER = re.compile(rb"reduce recording (\d{1,9})\n")
 
@@ -27,12 +28,14 @@ class Recording:
     finding: Finding  # with its trace, the lines that it quotes, and the source of its Functions
     command: str = ""
     has_placeholders: bool = False  # for secrets
+    journal: Kept | None = None  # fingerprints, to compare by
 
     def quoted_program(self) -> Program:
         """The user's files, blank but for the quoted lines. It can be explained, and never run."""
         frames = {it for site in self.finding.trace.sites for it in site.stack} | {
             *self.finding.stack
         }
+        frames.update(*(self.journal.details.sites if self.journal else ()))
         frames.update(*(self.finding.alarm.places.values() if self.finding.alarm else ()))
         files: dict[str, dict[int, str]] = {it.path: {} for it in frames if it.is_users}
         for place, code in self.finding.report.quoted.items():
@@ -59,7 +62,7 @@ def read(path: Path) -> Recording:
     header = HEADER.match(data)
     if header is None:
         raise InputError(f"{path} is not a recording; make one with reduce-record")
-    if int(header[1]) != FORMAT:
+    if not 0 < int(header[1]) <= FORMAT:
         raise InputError(f"{path} has format {int(header[1])}, which needs a newer release")
     try:
         text = gzip.GzipFile(fileobj=io.BytesIO(data[header.end() :])).read(LARGEST_UNPACKED + 1)

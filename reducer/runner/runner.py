@@ -316,6 +316,7 @@ class Runner:
             **(target.ON_LOOPBACK if confinement.namespaces and not is_trusted else {}),
             **({} if job.as_user else target.AIDS),
             **(target.NO_GPUS if job.hide_gpus or program.device == "cpu" else {}),
+            **(job.variables or {}),
         }
         most_memory, most_disk = (
             int(0.9 * machine.memory()),

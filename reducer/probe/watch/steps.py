@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import traceback
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, ContextManager, Iterator, Sequence
 
 from .. import imports, session
 
@@ -14,6 +14,7 @@ Roots = Sequence[Any]  # the tensors that a backward pass starts from
 before_backward: list[Callable[[Roots], None]] = []
 after_backward: list[Callable[[Roots, bool], None]] = []  # and whether `.grad` was filled
 before_step: list[Callable[[Any], None]] = []  # given the optimizer
+around_backward: list[Callable[[], ContextManager[None]]] = []
 on_optimizer: list[Callable[[Any], None]] = []  # given each as it is built
 after_step: list[Callable[[Any], None]] = []
 passes = optimizers = 0
@@ -45,7 +46,9 @@ class _Engine:
             if passes == session.request.job.most_passes:
                 session.stop()
             tell(self.torch, before_backward, roots)
-        with unwatched():
+        with unwatched(), contextlib.ExitStack() as entered:
+            for context in around_backward:
+                entered.enter_context(context())
             result = self.engine.run_backward(
                 roots, gradients, keep or keeps_graphs, *args, **kwargs
             )

@@ -40,6 +40,8 @@ class Job:
     as_user: bool = False  # without the settings that make a failure easier to find
     hide_gpus: bool = False
     takes_turns: bool = False  # it needs a port, or much of a GPU
+    journal: str = ""  # for `journal`: an order, as JSON
+    variables: dict[str, str] | None = None  # for its environment
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,224 @@
+"""What a comparison has found, put together for the reader."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass, field, replace
+
+from reducer.compare.blame import Blame, blames, in_words
+from reducer.compare.distance import count, relative
+from reducer.compare.experiments import Cure, Lab, first_cure
+from reducer.compare.parting import Parting
+from reducer.compare.repairs import errors_of, repairs
+from reducer.compare.replay import Replay, row_of
+from reducer.compare.replaying import replays
+from reducer.compare.runs import Runs
+from reducer.compare.sides import Side, Sides
+from reducer.probe.wire.journal import Entry
+from reducer.result import Conviction, Difference, Line, Step
+
+MOST_SUSPECTS, MOST_LAYERS, MOST_ALIGNED = 3, 60, 3000
+FAINTER = 100  # A replay may show this many times less of a difference than the run did.
+OPENINGS = {
+    "gradient": "the gradient through `{}` is",
+    "accumulate": "`.grad` becomes",
+    "input": "a tensor from outside torch has",
+    "step": "`{}` steps a parameter to",
+}
+NOT_TESTED = "No experiment has confirmed it."
+
+
+@dataclass
+class Account:
+    summary: str
+    conviction: Conviction = field(default_factory=Conviction)
+    steps: tuple[Step, ...] = ()
+    difference: Difference | None = None
+    programs: list[str] = field(default_factory=list)  # that may show it, the best first
+    origins: tuple[str, ...] = ()
+    is_confirmed: bool = True  # by an experiment on the program itself
+
+
+def size_at(parting: Parting) -> float:
+    return relative(*(it.journal.fingerprint(parting.value(it)) for it in parting.both))
+
+
+def replay_of(partings: list[Parting], runs: Runs, is_seeded: bool = True) -> Replay | None:
+    """The first that shows the difference when it is run."""
+    for reaches in (("parts", "equals"), ("steps",)):
+        for parting in partings:
+            for replay in (it for reach in reaches for it in replays(parting, reach, is_seeded)):
+                errors = errors_of(runs, replay.measuring([replay.body(0)]))
+                least = 0.0 if parting.sides.is_exact else max(size_at(parting) / FAINTER, 2e-6)
+                if errors and errors[0] > least:
+                    return replay
+    return None
+
+
+def _by_layer(parting: Parting) -> tuple[tuple[str, float, float], ...]:
+    """Along the calls that both sides make in this step."""
+    sides = parting.sides
+
+    def calls(side: Side) -> list[Entry]:
+        step = parting.maker(side).step
+        own = side.values - sides.facing(side).values if sides.is_one_run else side.values
+        made = (it for it in side.entries(own) if it.step == step and it.inputs)
+        return [
+            it
+            for it in made
+            if it.kind in ("call", "gradient")
+            and it.outputs[0].requires_grad == (it.kind == "call" and it.grad_off < 0)
+        ][:MOST_ALIGNED]
+
+    this, other = map(calls, parting.both)
+    keys = [[(it.name, count(it.outputs[0].fingerprint)) for it in each] for each in (this, other)]
+    found: dict[str, tuple[str, float, float]] = {}
+    for a, b, size in difflib.SequenceMatcher(None, keys[0], keys[1]).get_matching_blocks():
+        for own, theirs in zip(this[a : a + size], other[b : b + size], strict=True):
+            stack, value, twin = sides.this.journal.stack(own), own.outputs[0], theirs.outputs[0]
+            label = sides.this.journal.module(own) or (
+                sides.this.source.origin(stack[0]) if stack else own.name
+            )
+            label = f"gradient at {label}" if own.kind == "gradient" else label
+            noise = (sides.noise(sides.this, value.number, twin.number) or 0) / (
+                value.fingerprint.norm or 1
+            )
+            gap = (
+                0.0
+                if sides.has_equal(sides.this, value.number)
+                and not sides.are_equal(sides.this, value.number, twin.number)
+                else relative(value.fingerprint, twin.fingerprint)
+            )
+            found[label] = (label, gap, min(noise, 1))
+    points = list(found.values())
+    return tuple(points[:: len(points) // MOST_LAYERS + 1])
+
+
+def _value(parting: Parting, side: Side) -> str:
+    datum = side.journal.data[parting.value(side)]
+    return in_words(datum) + ", with no gradient" * (bool(parting.cut) and not datum.requires_grad)
+
+
+def difference_at(parting: Parting) -> Difference:
+    sides, entry = parting.sides, parting.maker(parting.sides.this)
+    data = [it.journal.data[parting.value(it)] for it in parting.both]
+    noise = sides.noise(sides.this, parting.this, parting.other)
+    return Difference(
+        entry.step,
+        sides.this.journal.module(entry),
+        _value(parting, sides.this),
+        _value(parting, sides.other),
+        size_at(parting),
+        None if noise is None else min(1, noise / (max(it.fingerprint.norm for it in data) or 1)),
+        by_layer=_by_layer(parting),
+    )
+
+
+def steps_at(parting: Parting) -> tuple[Step, ...]:
+    found = []
+    for side, role in zip(parting.both, ("this side", "other side"), strict=True):
+        entry = parting.calls(side, parting.maker(side))[0]
+        if stack := side.journal.stack(entry):
+            users = next((at for at, it in enumerate(stack) if it.is_users), 0)
+            own, inner = side.source.line(stack[users:]), side.source.line(stack) if users else None
+            kind = parting.maker(side).kind
+            opening = OPENINGS.get(kind, "`{}` gives").format(entry.name)
+            text = f"{opening} {_value(parting, side)}"
+            outer = (side.source.origin(it) for it in stack[users + 1 :] if it.is_users)
+            calls = tuple(dict.fromkeys(outer))
+            found.append(
+                Step(
+                    role,
+                    own.origin,
+                    own.source,
+                    text,
+                    calls,
+                    inner.origin if inner else None,
+                    inner.source if inner else None,
+                    side.journal.module(entry),
+                )
+            )
+    return tuple(found)
+
+
+def _line(blame: Blame, experiment: str) -> Line:
+    return blame.side.source.line(blame.stack, f"{blame.why} {experiment}")
+
+
+def conviction_at(parting: Parting, cures: list[Cure]) -> Conviction:
+    found = blames(parting, cures)
+
+    def experiment(blame: Blame) -> str:
+        own = (
+            it
+            for it in cures
+            if it.entry is None
+            or len(cures) == 1
+            or blame.side.journal.stack(it.entry)[:1] == blame.stack[:1]
+        )
+        return next((it.sentence for it in own), NOT_TESTED)
+
+    if len(found) == 1 and not found[0].stack[0].is_users and not any(it.entry for it in cures):
+        # Both sides may run this very line, and be called differently.
+        stack = found[0].stack
+        outer = next((stack[at:] for at, it in enumerate(stack) if it.is_users), ())
+        found += [replace(found[0], stack=outer)] * bool(outer)
+    if len(found) == 1 and found[0].is_sure and cures:
+        return Conviction(_line(found[0], experiment(found[0])), stack=found[0].stack)
+    suspects = found if len(found) <= MOST_SUSPECTS else []
+    return Conviction(suspects=tuple(_line(it, experiment(it)) for it in suspects))
+
+
+def summary_of(difference: Difference, sides: Sides) -> str:
+    where = f", in `{difference.module}`" if difference.module else ""
+    when = f" in step {difference.step:,}" * (not sides.is_one_run or difference.step > 0)
+    size = (
+        f"by {difference.size:.1e} of their size"
+        if 0 < difference.size < 1
+        else "wholly"
+        if difference.size
+        else "in their gradients"
+    )
+    noise = f"; rounding moves them by {difference.noise:.1e}" if difference.noise else ""
+    return f"The two {'computations' if sides.is_one_run else 'runs'} part{when}{where}. The values differ {size}{noise}."
+
+
+def account_at(
+    parting: Parting, conviction: Conviction, replay: Replay | None, message: str = ""
+) -> Account:
+    difference = difference_at(parting)
+    return Account(
+        summary_of(difference, parting.sides),
+        conviction,
+        steps_at(parting),
+        difference,
+        [replay.program(message)] if replay else [],
+        replay.origins() if replay else (),
+    )
+
+
+def explained(partings: list[Parting], runs: Runs, lab: Lab | None, message: str = "") -> Account:
+    """Without a lab, only a replay can be experimented on."""
+    cure = first_cure(partings, lab) if lab else None
+    parting, cures = cure.parting if cure else partings[0], [cure] if cure else []
+    is_split = len({len(it.repeats.get(parting.value(it), ())) for it in parting.both}) > 1
+    is_whole = is_split or (
+        row_of(parting) is None
+        and len({count(it.journal.fingerprint(parting.value(it))) for it in parting.both}) > 1
+    )
+    goal = (
+        Parting(parting.sides, lab.starts[0][0], lab.starts[1][0])
+        if lab and all(lab.starts)
+        else partings[-1]
+    )
+    replay = replay_of([goal, parting] if is_whole else [parting, goal], runs)
+    if (
+        replay
+        and replay.parting is parting
+        and not (cure and cure.entry)
+        and not parting.sides.is_one_run
+    ):
+        if len(blames(parting, cures)) > 1 or not cures:
+            cures = repairs(replay, runs, lab) or cures
+    account = account_at(parting, conviction_at(parting, cures), replay, message)
+    return replace(account, is_confirmed=cure is not None)

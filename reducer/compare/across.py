@@ -1,0 +1,305 @@
+"""Compare two runs: find the first step that differs, record it in full, and experiment on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reducer.compare import hunks as source_hunks
+from reducer.compare.account import Account, account_at, explained, replay_of
+from reducer.compare.agreement import Agreement
+from reducer.compare.blame import blames
+from reducer.compare.distance import HALF, rounding
+from reducer.compare.journal import Journal
+from reducer.compare.parting import Parting, partings
+from reducer.compare.repairs import repairs
+from reducer.compare.replay import Replay
+from reducer.compare.runs import Plan, Run, Runs, Subject
+from reducer.compare.sides import Side, Sides, noise_of
+from reducer.compare.sources import Source
+from reducer.compare.yields import KINDS, Comparison, Gap, Noise, compare
+from reducer.errors import NoFailure
+from reducer.probe.wire.journal import Change
+from reducer.probe.wire.trace import Frame
+from reducer.progress import Progress
+from reducer.result import Conviction, Fix
+
+STEPS_AFTER = 2  # for which an experiment must go on agreeing
+WHAT = {
+    "loss": "loss agrees",
+    "end": "loss agrees",
+    "gradient": "gradients agree",
+    "parameter": "parameters agree",
+    "read": "printed values agree",
+}
+
+
+def starts_of(gap: Gap) -> tuple[list[int], list[int]]:
+    return [it.datum for it in gap.this if it.datum >= 0], [
+        it.datum for it in gap.other if it.datum >= 0
+    ]
+
+
+def partings_at(sides: Sides, gap: Gap) -> list[Parting]:
+    """Where one side yields nothing, it starts from the values that it has computed in vain."""
+    sides.minds_graph = gap.kind in ("gradient", "parameter")
+    starts = list(starts_of(gap))
+    for at, side in enumerate((sides.this, sides.other)):
+        if not starts[at] and starts[1 - at]:
+            facing, journal = sides.facing(side), side.journal
+            lost = facing.entries(sides.unmatched(facing, starts[1 - at]))
+            shared = {
+                twin
+                for it in lost
+                for given in it.inputs
+                if given >= 0
+                for twin in sides.equals(facing, given)
+            }
+            taken = (
+                it.number
+                for number in sorted(shared)
+                for entry in journal.readers[number]
+                for it in entry.outputs
+                if entry.step == gap.step and entry.kind == "call"
+            )
+            starts[at] = [it for it in taken if not sides.is_matched(side, it)][:1]
+    return partings(sides, *starts)
+
+
+def is_coarser(this: Journal, other: Journal) -> bool:
+    """Rounding is measured on the side that rounds more."""
+    halves = [
+        any(rounding(it.fingerprint) > HALF for it in each.data.values()) for each in (this, other)
+    ]
+    return halves[0] and not halves[1]
+
+
+@dataclass
+class Half:
+    """One of the two runs."""
+
+    subject: Subject
+    source: Source
+    journal: Journal  # the longest so far
+    recorded: Journal  # with the step in question
+    files: list[str]  # of the user's, that it has read
+
+
+class Across:
+    """A `Lab` too."""
+
+    def __init__(self, runs: Runs, this: Half, other: Half, ui: Progress) -> None:
+        self.runs, self.this, self.other, self.ui = runs, this, other, ui
+        self.noisy = this if is_coarser(this.journal, other.journal) else other
+        self.jittered: Journal | None = None
+        self.order: dict[str, Any] = {}  # of the runs that recorded the step
+        self.starts: tuple[list[int], list[int]] = ([], [])
+        self.gap = Gap(0, "end", (), ())
+        self.sides: Sides
+
+    def _compared(self, this: Journal, other: Journal) -> Comparison:
+        steps = self.jittered.steps() if self.jittered else None
+        return compare(this.steps(), other.steps(), Noise(steps, self.noisy is self.this))
+
+    def _record(self, step: int | None, jitter_from: int, last: int | None) -> None:
+        """Measure the noise up to `last`, and have `step` recorded in all three runs."""
+        halves = [
+            it
+            for it in (self.this, self.other)
+            if step is not None and not getattr(it.recorded.step(step), "is_recorded", False)
+        ]
+        if halves:
+            assert step is not None
+            self.order, halves = {"records": (step - 1, step)}, [self.this, self.other]
+        self.ui.stage(
+            f"running both again, to record step {step:,}" if halves else "measuring the noise"
+        )
+        plans = [Plan(it.subject, "record", {**self.order, "last_step": step}) for it in halves]
+        plans.append(
+            Plan(
+                self.noisy.subject,
+                "noise",
+                {**self.order, "last_step": last, "jitter_from": jitter_from},
+            )
+        )
+        *recorded, noisy = self.runs.all(plans)
+        for half, run in zip(halves, recorded, strict=True):
+            half.recorded = run.journal or half.recorded
+        self.jittered = noisy.journal
+        if not noisy.outcome.passed:
+            self.ui.notice("the run that measures rounding has failed, so the noise is an estimate")
+            self.jittered = None
+
+    def first_difference(self, most_steps: int | None) -> Comparison:
+        """The first look needs no further run, and says how much of one the noise takes."""
+        found = self._compared(self.this.journal, self.other.journal)
+        inexact, guess = found.first_inexact, found.gap.step if found.gap else None
+        if inexact is None:
+            return found
+        if guess is not None:
+            self._record(guess, inexact, guess + STEPS_AFTER)
+            found = self._compared(self.this.journal, self.other.journal)
+        if guess is None or not (found.gap or found.is_chaotic):
+            self._record(None, inexact, most_steps and most_steps - 1)
+            found = self._compared(self.this.journal, self.other.journal)
+        if found.gap and found.gap.step != guess:
+            self._record(found.gap.step, inexact, found.gap.step + STEPS_AFTER)
+        return found
+
+    def run(self, most_steps: int | None) -> Account | Agreement:
+        found = self.first_difference(most_steps)
+        lengths = (self.this.journal.details.steps, self.other.journal.details.steps)
+        if found.gap is None:
+            return Agreement(found, lengths)
+        again = self._compared(self.this.recorded, self.other.recorded).gap
+        if again is None or again.step != found.gap.step:
+            raise NoFailure(
+                f"the runs differ in step {found.gap.step:,}, but not there when they are run again\n"
+                "One of them is not repeatable; pass --check repeatable to find out why",
+                "differs",
+            )
+        self.gap, self.starts = again, starts_of(again)
+        self.sides = Sides(*(self._side(it) for it in (self.this, self.other)))
+        candidates = partings_at(self.sides, again)
+        if again.kind == "end" and not _has_begun(self.sides, again, candidates):
+            return Agreement(found, lengths)
+        if candidates and candidates[0].is_drift:
+            return Agreement(found, lengths, drift=candidates[0])
+        self.ui.stage("experimenting")
+        account = self._by_source(candidates) or (
+            explained(candidates, self.runs, self) if candidates else None
+        )
+        account = account or Account(
+            f"The two runs part in step {again.step:,}, where only one has a {again.kind}."
+        )
+        if account.difference:
+            account.difference = replace(account.difference, by_step=tuple(found.series))
+        return account
+
+    def _side(self, half: Half) -> Side:
+        noise = (
+            noise_of(half.recorded, self.jittered) if half is self.noisy and self.jittered else {}
+        )
+        return Side(half.recorded, half.source, set(half.recorded.data), noise)
+
+    def _half(self, side: Side) -> Half:
+        return self.this if side is self.sides.this else self.other
+
+    def values(self, side: Side, numbers: list[int]) -> list[Path]:
+        order = {**self.order, "last_step": self.gap.step, "keeps": tuple(numbers)}
+        run = self.runs.one(Plan(self._half(side).subject, "experiment", order))
+        return [run.file_of(it) for it in numbers]
+
+    def agreement(self, side: Side, changes: list[Change]) -> str:
+        order = {**self.order, "last_step": self.gap.step, "changes": tuple(changes)}
+        run = self.runs.one(Plan(self._half(side).subject, "experiment", order))
+        if run.journal is None or run.journal.details.steps <= self.gap.step:
+            return ""
+        pair = (
+            (run.journal, self.other.journal)
+            if side is self.sides.this
+            else (self.this.journal, run.journal)
+        )
+        gap, kind = self._compared(*pair).gap, self.gap.kind
+        is_later = (
+            gap
+            and gap.step == self.gap.step
+            and kind in KINDS
+            and gap.kind in KINDS[KINDS.index(kind) + 1 :]
+        )
+        return f"that step's {WHAT[kind]}" if gap is None or is_later else ""
+
+    def _agrees(self, run: Run) -> bool:
+        last = min(self.gap.step + STEPS_AFTER + 1, self.other.journal.details.steps)
+        if run.journal is None or not run.outcome.passed or run.journal.details.steps < last:
+            return False
+        found = self._compared(run.journal, self.other.journal)
+        return found.gap is None and bool(sum(found.values.values()))
+
+    def _by_source(self, candidates: list[Parting]) -> Account | None:
+        source, subject = self.this.source, self.this.subject
+
+        def cures(programs: list[Any]) -> Iterator[bool]:
+            order = {"records": (), "last_step": self.gap.step + STEPS_AFTER}
+            plans = (Plan(replace(subject, program=it), "experiment", order) for it in programs)
+            return map(self._agrees, self.runs.all(plans))
+
+        stacks = [it.stack for parting in candidates[:1] for it in blames(parting, [])]
+        near = [frame for it in stacks for frame in it]
+        found = source_hunks.Search(
+            source, source_hunks.hunks_between(source, self.other.source), near, cures
+        ).fewest()
+        if not found:
+            return None
+        goal = (
+            [Parting(self.sides, self.starts[0][0], self.starts[1][0])] if all(self.starts) else []
+        )
+        replay = replay_of([*candidates[:1], *goal], self.runs)
+        conviction = self._conviction(found, near, replay)
+        if not candidates:
+            return Account(
+                f"The two runs part in step {self.gap.step:,}, where only one has a {self.gap.kind}.",
+                conviction,
+            )
+        return account_at(candidates[0], conviction, replay)
+
+    def _conviction(
+        self, cure: list[source_hunks.Hunk], near: list[Frame], replay: Replay | None
+    ) -> Conviction:
+        """Of the lines that the cure changes, those where the runs are seen to part come first."""
+        source, last = (
+            self.this.source,
+            min(self.gap.step + STEPS_AFTER, self.other.journal.details.steps - 1),
+        )
+        agree = f"the two runs agree through step {last:,}"
+        changed = [(it.path, line) for it in cure for line in it.changed_lines]
+        lines = [it for it in changed if it in {frame[:2] for frame in near}] or changed
+        evidence = f"With the other side's version of {'this line' if len(changed) == 1 else f'these {len(changed)} lines'}, {agree}."
+        if len(lines) > 1 and replay is not None:
+            repaired = repairs(replay, self.runs, self)
+            stacks = [self.this.recorded.stack(it.entry) for it in repaired if it.entry]
+            if len(stacks) == 1 and stacks[0][0][:2] in lines:
+                lines, evidence = [stacks[0][0][:2]], f"{repaired[0].sentence} {evidence}"
+        if not lines:  # Something is missing, or has moved.
+            gaps = sorted(cure, key=lambda it: (not it.new, it.distance(near)))
+            added = next(
+                (it.strip() for it in gaps[0].new if it.strip() not in map(str.strip, gaps[0].old)),
+                "",
+            )
+            lines = [(gaps[0].path, gaps[0].start + 1)]
+            evidence = (
+                f"With the other side's `{added}` put before this line, {agree}."
+                if added
+                else f"With this line indented as on the other side, {agree}."
+            )
+        known = {it[0][:2]: it for it in reversed(self.this.recorded.details.sites) if it}
+        found = [
+            known.get(it) or (Frame(*it, "", it[0] in source.program.sources),) for it in lines
+        ]
+        fix = Fix(
+            "the other side's lines",
+            source_hunks.diff_of(source, cure),
+            f"With this change, {agree}.",
+        )
+        if len(found) == 1:
+            return Conviction(source.line(found[0], evidence), fix=fix, stack=found[0])
+        return Conviction(
+            suspects=tuple(source.line(it, evidence) for it in found if len(found) <= 3), fix=fix
+        )
+
+
+def _has_begun(sides: Sides, gap: Gap, candidates: list[Parting]) -> bool:
+    """Whether the run that has no such step set out to make it, and did not just end earlier."""
+    shorter, longer = (sides.other, sides.this) if gap.this else (sides.this, sides.other)
+    made = (
+        it
+        for entry in shorter.journal.entries
+        if entry.step == gap.step and entry.kind == "call"
+        for it in entry.outputs
+    )
+    way = longer.journal.ancestry(it.datum for it in (*gap.this, *gap.other) if it.datum >= 0)
+    return bool(candidates) and any(
+        it.requires_grad and way.intersection(sides.equals(shorter, it.number)) for it in made
+    )

@@ -1,0 +1,182 @@
+"""The lines that a parting speaks against."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from reducer.compare.distance import count
+from reducer.compare.experiments import Cure
+from reducer.compare.parting import Parting
+from reducer.compare.sides import Side
+from reducer.probe.wire.journal import Datum, Entry
+from reducer.probe.wire.trace import Frame, Stack
+
+SHOWN_NUMBERS = 4
+
+
+@dataclass(frozen=True)
+class Blame:
+    side: Side
+    stack: Stack
+    why: str
+    is_sure: bool = True  # False where the line only shows what was caused elsewhere
+
+
+def in_words(datum: Datum) -> str:
+    shape, _, norm, _, odd = datum.fingerprint
+    if datum.contents and count(datum.fingerprint) <= SHOWN_NUMBERS:
+        return re.sub(r"\d+\.\d+(?:e-?\d+)?", lambda it: f"{float(it[0]):.6g}", datum.contents)
+    not_finite = f", {odd:,} not finite" * bool(odd)
+    return f"shape {shape}, norm {norm:.6g}{not_finite}"
+
+
+def differing_arguments(this: Entry, other: Entry) -> list[tuple[str, str, str]]:
+    """Each with its name, if it has one, and both values."""
+    if len(this.arguments) != len(other.arguments):
+        return []
+    pairs = (
+        (a.rpartition("="), b.rpartition("="))
+        for a, b in zip(this.arguments, other.arguments, strict=True)
+    )
+    return [
+        (a[0], a[2], b[2])
+        for a, b in pairs
+        if a[0] == b[0] and a[2] != b[2] and "$" not in a[2] + b[2]
+    ]
+
+
+def _set_at(side: Side, entry: Entry, name: str, value: str) -> tuple[str, Stack] | None:
+    """The attribute or option that holds this argument, and the line that has set it."""
+    details = side.journal.details
+    owned = (
+        it
+        for it in reversed(details.settings)
+        if it.serial < entry.serial
+        and (
+            it.module < 0 and it.name == name
+            if entry.kind == "step"
+            else it.module == entry.module >= 0
+        )
+    )
+    latest = {(it.module, it.name): it for it in reversed(list(owned))}.values()
+    holding = sorted((it for it in latest if it.value == value), key=lambda it: it.name != name)
+    if (
+        holding
+        and details.sites[holding[0].site]
+        and (len(holding) == 1 or holding[0].name == name)
+    ):
+        return holding[0].name, details.sites[holding[0].site]
+    if entry.kind == "step":  # It is written into the optimizer's groups by hand.
+        pattern = re.compile(rf"""\[["']{re.escape(name)}["']\]\s*[-+*/]?=(?!=)""")
+        files = side.source.program.sources.items()
+        lines = [
+            Frame(path, at, "", True)
+            for path, text in files
+            for at, it in enumerate(text.lines(), 1)
+            if pattern.search(it.string)
+        ]
+        return (name, (lines[0],)) if len(lines) == 1 else None
+    return None
+
+
+def _settings(parting: Parting) -> list[Blame]:
+    assert parting.twins is not None
+    found = []
+    for name, *values in differing_arguments(*parting.twins)[:1]:
+        for side, entry, value, theirs in zip(
+            parting.both, parting.twins, values, values[::-1], strict=True
+        ):
+            setting, stack = _set_at(side, entry, name, value) or (None, side.journal.stack(entry))
+            used = side.source.origin(side.journal.stack(entry)[0])
+            why = (
+                f"It sets `{setting}` to {value}, where the other side has {theirs}. `{entry.name}` uses that at {used}."
+                if setting
+                else f"Its `{entry.name}` gets {f'{name}=' * bool(name)}{value}, where the other side's gets {theirs}."
+            )
+            # A value that is not written on the line was set somewhere that no run has shown.
+            is_there = setting or entry.kind == "call"
+            found.append(Blame(side, stack, why, bool(is_there)))
+    return found
+
+
+def _values(parting: Parting, side: Side) -> str:
+    own, theirs = (
+        in_words(it.journal.data[parting.value(it)]) for it in (side, parting.sides.facing(side))
+    )
+    kind = parting.maker(side).kind
+    if kind == "input":
+        return f"A tensor from outside torch is first used here, and it differs: {own}, against {theirs}."
+    what = "gradient" if kind in ("gradient", "accumulate") else "result"
+    return f"From inputs that agree, this side's {what} is {own}, and the other side's is {theirs}."
+
+
+def _own_calls(parting: Parting, side: Side) -> list[Entry]:
+    """Its region, without a last call that both sides make alike."""
+    own, theirs = parting.region(side), parting.region(parting.sides.facing(side))
+    if (
+        own
+        and theirs
+        and len(own) + len(theirs) > 2
+        and (own[-1].name, own[-1].arguments) == (theirs[-1].name, theirs[-1].arguments)
+    ):
+        own = own[:-1]
+    return [
+        call
+        for entry in own
+        for call in parting.calls(side, entry)
+        if call.kind not in ("changed", "function") or len(own) == 1
+    ]
+
+
+def _region(parting: Parting, side: Side) -> list[Blame]:
+    journal, why = side.journal, _values(parting, side)
+    calls = _own_calls(parting, side)
+    if calls:
+        is_sure = not parting.is_chance and all(it.kind != "input" for it in calls)
+        why = (
+            f"Only the random draws differ: `{calls[0].name}` is called alike, in another state of the generator."
+            if parting.is_chance
+            else why
+        )
+        return [Blame(side, journal.stack(it), why, is_sure) for it in calls]
+    extra = _own_calls(parting, parting.sides.facing(side))
+    why = (
+        f"The other side calls `{extra[0].name}` on the way here, and this side does not."
+        if extra
+        else why
+    )
+    last = parting.maker(side)
+    before = [
+        journal.makers[it] for it in last.inputs[:1] if it >= 0 and not parting.sides.is_one_run
+    ]
+    return [Blame(side, journal.stack(it), why, False) for it in (last, *before)]
+
+
+def _singled_out(cure: Cure) -> Blame:
+    side, entry = cure.side, cure.entry
+    assert side is not None and entry is not None
+    stack = side.journal.stack(entry)
+    if cure.parting.cut:
+        stack = side.journal.details.sites[entry.grad_off] if entry.grad_off >= 0 else stack
+        return Blame(
+            side,
+            stack,
+            "The values agree, but from here on only the other side passes a gradient back.",
+        )
+    return Blame(side, stack, _values(cure.parting, side))
+
+
+def blames(parting: Parting, cures: list[Cure]) -> list[Blame]:
+    """One for each line. Between two runs, the other side counts as right."""
+    singled = [it for it in cures if it.entry is not None]
+    if not singled and parting.cut:
+        singled = [Cure(parting, "", "", parting.cut[1], parting.cut[0])]
+    found = [_singled_out(it) for it in singled] or (_settings(parting) if parting.twins else [])
+    found = found or [it for side in parting.both for it in _region(parting, side)]
+    own = [it for it in found if it.side is parting.sides.this or parting.sides.is_one_run]
+    if not own:  # The other side has lost a gradient, and this one has kept it.
+        own = [
+            Blame(it.side, it.stack, it.why, False) for it in _region(parting, parting.sides.this)
+        ]
+    return list({it.stack[0][:2]: it for it in reversed(own) if it.stack}.values())[::-1]

@@ -1,0 +1,148 @@
+"""Put one side right at a parting, and see whether the two then agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from reducer.compare.distance import count
+from reducer.compare.micro_batches import weights_that_agree
+from reducer.compare.parting import Parting, cleared_before
+from reducer.compare.replay import row_of
+from reducer.compare.sides import Side
+from reducer.probe.wire.journal import Change, Entry
+
+MOST_PARTINGS = 5
+
+
+class Lab(Protocol):
+    """Where the experiments of one comparison are run."""
+
+    starts: tuple[list[int], list[int]]
+
+    def agreement(self, side: Side, changes: list[Change]) -> str:
+        """What agrees once that side is changed, in words; empty if nothing does."""
+
+    def values(self, side: Side, numbers: list[int]) -> list[Path]:
+        """Files with these values of that side."""
+
+
+@dataclass(frozen=True)
+class Cure:
+    parting: Parting
+    change: str  # completes "With ..."
+    agreement: str
+    entry: Entry | None = None  # the one to blame, where the experiment has singled one out
+    side: Side | None = None
+
+    @property
+    def sentence(self) -> str:
+        return f"With {self.change}, {self.agreement}."
+
+
+@dataclass(frozen=True)
+class _Trial:
+    side: Side
+    changes: list[Change]
+    change: str
+    entry: Entry | None = None
+
+
+def at_every_time(side: Side, entry: Entry) -> list[Entry]:
+    journal = side.journal
+    return [
+        it for it in journal.entries[entry.serial :] if journal.place(it) == journal.place(entry)
+    ]
+
+
+def _reconnect(side: Side, cut: Entry) -> _Trial:
+    if cut.grad_off >= 0:
+        inside = (it for it in side.journal.entries[cut.serial :] if it.grad_off == cut.grad_off)
+        return _Trial(
+            side, [Change(it.serial, "enable") for it in inside], "autograd left on there", cut
+        )
+    changes = [Change(it.serial, "skip") for it in at_every_time(side, cut)]
+    return _Trial(side, changes, f"its `{cut.name}` left out", cut)
+
+
+def _accumulation(parting: Parting) -> Iterator[_Trial]:
+    for side in parting.both:
+        entry, facing = parting.maker(side), parting.maker(parting.sides.facing(side))
+        if entry.kind != "accumulate":
+            continue
+        if cleared := cleared_before(side.journal, entry):
+            journal = side.journal
+            same = (it for it in journal.entries if journal.place(it) == journal.place(cleared))
+            within = [it for it in same if it.step == entry.step and it.serial < entry.serial]
+            wasted = [it for it in within if journal.readers[it.dropped] in ([], [it])]
+            yield _Trial(
+                side,
+                [Change(it.serial, "skip") for it in wasted],
+                "the gradients not cleared there",
+                cleared,
+            )
+        elif len(entry.inputs) > 1 and len(facing.inputs) == 1:
+            yield _Trial(
+                side,
+                [Change(entry.backward, "skip")],
+                "the gradients cleared before this backward pass",
+                entry,
+            )
+
+
+def _same_arguments(parting: Parting) -> Iterator[_Trial]:
+    twins, sides = parting.twins, parting.sides
+    if (
+        twins
+        and twins[0].arguments != twins[1].arguments
+        and len(twins[0].inputs) == len(twins[1].inputs)
+    ):
+        makers = [
+            (sides.this.journal.makers[a], sides.other.journal.makers[b])
+            for a, b in parting.occurrences()
+        ]
+        changes = [
+            Change(own.serial, "arguments", given=theirs.arguments) for own, theirs in makers
+        ]
+        yield _Trial(sides.this, changes, "the other side's arguments")
+
+
+def _splice(parting: Parting, lab: Lab) -> Iterator[_Trial]:
+    sides, pairs = parting.sides, parting.occurrences()
+    sizes = {count(it.journal.fingerprint(parting.value(it))) for it in parting.both}
+    first = 0 if len(sizes) == 1 else row_of(parting)
+    files = lab.values(sides.other, [it for _, it in pairs]) if first is not None else []
+    if first is not None and all(it.exists() for it in files):
+        journal, changes = sides.this.journal, []
+        for (number, _), file in zip(pairs, files, strict=True):
+            entry = journal.makers[number]
+            at = entry.outputs.index(journal.data[number])
+            changes.append(Change(entry.serial, "replace", at, first, (str(file),)))
+        yield _Trial(sides.this, changes, "its results replaced by the other side's")
+
+
+def _trials(parting: Parting, lab: Lab) -> Iterator[_Trial]:
+    if parting.cut:
+        yield _reconnect(*parting.cut)
+        return
+    yield from _accumulation(parting)
+    split = [it for it in parting.both if len(it.repeats.get(parting.value(it), ())) > 1]
+    for side in split if len(split) == 1 else ():
+        if weights := weights_that_agree(parting.sides, side, lab.starts):
+            changes = [Change(serial, "scale", amount=it) for serial, it in weights.items()]
+            shown = ", ".join(f"{it:.3g}" for it in list(weights.values())[:8])
+            yield _Trial(side, changes, f"the micro-batches' losses multiplied by {shown}")
+    if len(split) != 1:
+        yield from _same_arguments(parting)
+        if parting.maker(parting.sides.this).kind != "accumulate":
+            yield from _splice(parting, lab)
+
+
+def first_cure(partings: list[Parting], lab: Lab) -> Cure | None:
+    for parting in partings[:MOST_PARTINGS]:
+        for trial in _trials(parting, lab):
+            if agreement := lab.agreement(trial.side, trial.changes):
+                return Cure(parting, trial.change, agreement, trial.entry, trial.side)
+    return None

@@ -1,0 +1,165 @@
+"""A run's journal, as a graph of values."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from reducer.files import parse
+from reducer.probe.wire.journal import RANDOM, Datum, Details, Entry, Fingerprint, Kept, Step
+from reducer.probe.wire.trace import Stack
+
+MEASURED_NUMBER = re.compile(r"-?\d+\.\d{6,}(?:e-?\d+)?")  # Nobody types these.
+
+
+def is_random(entry: Entry) -> bool:
+    if entry.name == "scaled_dot_product_attention":
+        rates = [it for it in entry.arguments if it.startswith("dropout_p=")] or entry.arguments[
+            4:5
+        ]
+        return any(it.rpartition("=")[2] not in ("0", "0.0") for it in rates)
+    is_off = "dropout" in entry.name and {"training=False", "p=0.0"} & set(entry.arguments)
+    return bool(re.search(RANDOM, entry.name)) and not is_off
+
+
+class Journal:
+    """Steps are read from their file one at a time, so memory does not grow with the run."""
+
+    def __init__(self, details: Details, steps: Callable[[], Iterator[Step]]) -> None:
+        self.details, self.steps, self.entries = details, steps, details.entries
+        self.data = {it.number: it for entry in self.entries for it in entry.outputs}
+        self.makers = {it.number: entry for entry in self.entries for it in entry.outputs}
+
+    @staticmethod
+    def of(kept: Kept) -> Journal:
+        return Journal(kept.details, lambda: iter(kept.steps))
+
+    @staticmethod
+    def read(folder: Path) -> Journal | None:
+        """Of the first rank. Launchers and data workers leave journals too, with less in them."""
+        found = [(parse(it.read_bytes(), Details), it) for it in sorted(folder.glob("*.details"))]
+        if not found:
+            return None
+        details, path = max(found, key=lambda it: (it[0].steps, -it[0].rank, len(it[0].entries)))
+
+        def steps() -> Iterator[Step]:
+            with path.with_suffix(".steps").open("rb") as lines:
+                yield from (parse(it, Step) for it in lines)
+
+        return Journal(details, steps)
+
+    def step(self, number: int) -> Step | None:
+        return next((it for it in self.steps() if it.number == number), None)
+
+    def stack(self, entry: Entry) -> Stack:
+        return self.details.sites[entry.site]
+
+    def module(self, entry: Entry) -> str | None:
+        return (self.details.modules[entry.module] or None) if entry.module >= 0 else None
+
+    def fingerprint(self, number: int) -> Fingerprint:
+        return self.data[number].fingerprint
+
+    def place(self, entry: Entry) -> tuple[object, ...]:
+        """Equal for the times that one line makes one call."""
+        return entry.kind, entry.name, self.stack(entry)[:1]
+
+    def found_again(self, number: int, other: Journal) -> Datum | None:
+        """The same value in another run of the program, which may have made other entries."""
+        entry = self.makers[number]
+        place = self.place(entry)
+        turn = [it for it in self.entries if self.place(it) == place].index(entry)
+        again = [it for it in other.entries if other.place(it) == place][turn : turn + 1]
+        at = entry.outputs.index(self.data[number])
+        return again[0].outputs[at] if again and at < len(again[0].outputs) else None
+
+    @cached_property
+    def readers(self) -> dict[int, list[Entry]]:
+        found = defaultdict(list)
+        for entry in self.entries:
+            for number in dict.fromkeys(entry.inputs) if entry.kind != "gradient" else ():
+                found[number].append(entry)
+        return found
+
+    @cached_property
+    def _gradients(self) -> dict[tuple[int, int], Entry]:
+        return {(it.inputs[0], it.backward): it for it in self.entries if it.kind == "gradient"}
+
+    @cached_property
+    def copies(self) -> dict[int, int]:
+        """Values that came back from a file, NumPy or a hook, each with what it was before."""
+        latest: dict[tuple[float, ...], int] = {}
+        found = {}
+        for number, datum in self.data.items():
+            entry, known = self.makers[number], latest.get(datum.fingerprint.projections)
+            if known is not None and datum.fingerprint.norm:
+                source = self.makers[known]
+                is_computed_in_pass = source.kind == "call" and source.backward == entry.backward
+                if entry.kind == "input" or (entry.kind == "gradient" and is_computed_in_pass):
+                    found[number] = known
+            latest[datum.fingerprint.projections] = number
+        for entry in (it for it in self.entries if it.kind == "gradient"):
+            for reader, above in self.above(entry):
+                body = self._backward_of(above) if reader.kind == "function" else []
+                if body:  # Autograd has summed or cast what it returned.
+                    found.setdefault(entry.outputs[0].number, body[-1].outputs[0].number)
+        return found
+
+    def _backward_of(self, gradient: Entry) -> list[Entry]:
+        """The calls of the custom Function that this gradient went into."""
+        body = []
+        for at in range(gradient.serial + 1, len(self.entries)):
+            entry = self.entries[at]
+            if entry.kind == "gradient" or entry.backward != gradient.backward:
+                break
+            body += [entry] * (entry.kind == "call" and bool(entry.outputs))
+        return body
+
+    def above(self, gradient: Entry) -> list[tuple[Entry, Entry]]:
+        """The calls through which a gradient came, each with the gradient of its result."""
+        return [
+            (reader, self._gradients[result.number, gradient.backward])
+            for reader in self.readers[gradient.inputs[0]]
+            for result in reader.outputs
+            if (result.number, gradient.backward) in self._gradients
+        ]
+
+    @cached_property
+    def _read_numbers(self) -> dict[str, int]:
+        reads = (it.inputs[0] for it in self.entries if it.kind == "read" and it.inputs[0] >= 0)
+        return {self.data[it].contents.strip("[]"): it for it in reads}
+
+    def sources(self, number: int) -> list[int]:
+        """What a value is computed from. For a gradient, those are the gradients above it."""
+        entry = self.makers[number]
+        if number in self.copies:
+            return [self.copies[number]]
+        if entry.kind == "gradient":
+            return [above.outputs[0].number for _, above in self.above(entry)]
+        through_python = (
+            self._read_numbers.get(it, -1)
+            for it in MEASURED_NUMBER.findall(" ".join(entry.arguments))
+        )
+        given = (*entry.inputs, *through_python)
+        return [it for it in given if 0 <= it < number and it != entry.dropped]
+
+    def saved(self, number: int) -> list[int]:
+        """The forward values that a gradient may depend on."""
+        entry = self.makers[number]
+        if entry.kind != "gradient" or number in self.copies:
+            return []
+        given = [it for reader, _ in self.above(entry) for it in reader.inputs]
+        return [it for it in given or entry.inputs if it >= 0]
+
+    def ancestry(self, numbers: Iterable[int]) -> set[int]:
+        found = set(numbers)
+        waiting = list(found)
+        while waiting:
+            number = waiting.pop()
+            new = {*self.sources(number), *self.saved(number)} - found
+            found |= new
+            waiting += new
+        return found

@@ -1,0 +1,122 @@
+"""The two values that a failed check has compared."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+from reducer.compare.distance import count
+from reducer.compare.journal import Journal
+from reducer.probe.wire.journal import Entry
+from reducer.probe.wire.trace import Stack
+
+COMPARISONS = ("isclose", "allclose", "equal", "eq", "__eq__", "ne", "__ne__")
+DIFFERENCES = ("sub", "dist", "mse_loss", "l1_loss", "cosine_similarity")
+OF_TWO = re.compile(r"==|!=|abs\(|close|approx|[eE]qual")  # in the text of a check
+MOST_BETWEEN = 6  # calls from a difference to the number that is checked
+
+
+def _are_two(journal: Journal, entry: Entry) -> bool:
+    if len(entry.inputs) < 2 or min(entry.inputs[:2]) < 0:
+        return False
+    one, other = map(journal.fingerprint, entry.inputs[:2])
+    return count(one) == count(other) and one[2:] != other[2:]
+
+
+def _has_failed(entry: Entry) -> bool:
+    """One that returns no tensor has failed if it is the last."""
+    result = entry.outputs[0].fingerprint if entry.outputs else None
+    return result is None or entry.name != "isclose" or round(result.norm**2) < count(result)
+
+
+def _difference_behind(journal: Journal, number: int) -> Entry | None:
+    for _ in range(MOST_BETWEEN):
+        entry = journal.makers[number]
+        if entry.name in DIFFERENCES and _are_two(journal, entry):
+            return entry
+        if entry.kind != "call" or not entry.inputs or entry.inputs[0] < 0:
+            return None
+        number = entry.inputs[0]
+    return None
+
+
+def _at_the_end(journal: Journal, check: Stack) -> list[Entry]:
+    """The run's last entries, as far as the check's own lines have made them."""
+    lines, found = {it[:2] for it in check}, []
+    for entry in reversed(journal.entries):
+        users = next((it for it in journal.stack(entry) if it.is_users), None)
+        if users is None or users[:2] not in lines:
+            break
+        found.append(entry)
+    return found
+
+
+def reads_of(journal: Journal) -> list[Entry]:
+    return [it for it in journal.entries if it.kind == "read" and it.inputs[0] >= 0]
+
+
+def read_as(journal: Journal, number: float, but: int = -1) -> int | None:
+    """The latest value that left torch as this number."""
+    for entry in reversed(reads_of(journal)):
+        datum = journal.data[entry.inputs[0]]
+        if (
+            count(datum.fingerprint) == 1
+            and datum.number != but
+            and datum.contents.strip("[]") == repr(number)
+        ):
+            return datum.number
+    return None
+
+
+def _named(journal: Journal) -> Iterator[tuple[int | None, int | None]]:
+    named = journal.details.compared
+    for at, one in enumerate(named):
+        for other in named[at + 1 :]:
+            pairs = zip(one[::-1], other[::-1], strict=False)
+            apart = (
+                [it for it in pairs if not math.isclose(*it, rel_tol=1e-9)]
+                if (len(one) > 1) == (len(other) > 1)
+                else []
+            )
+            for a, b in apart[-1:]:
+                yield read_as(journal, a), read_as(journal, b)
+
+
+def operands(journal: Journal, check: Stack, text: str) -> tuple[int, int] | None:
+    """`check` are its lines, and `text` is their source."""
+    last = _at_the_end(journal, check)
+    for names in (COMPARISONS[:1], COMPARISONS, DIFFERENCES):
+        for entry in last:
+            if entry.name in names and _are_two(journal, entry) and _has_failed(entry):
+                return entry.inputs[0], entry.inputs[1]
+    for one, other in _named(journal):
+        if one is not None and other is not None:
+            return one, other
+    checked = [
+        *(it.inputs[0] for it in last if it.inputs),
+        *(read_as(journal, it[-1]) for it in journal.details.compared),
+    ]
+    for number in (it for it in checked if it is not None and it >= 0):
+        if found := _difference_behind(journal, number):
+            return found.inputs[0], found.inputs[1]
+    reads = [it.inputs[0] for it in reads_of(journal)]
+    if (
+        OF_TWO.search(text)
+        and len(reads) > 1
+        and not any(len(it) > 1 for it in journal.details.compared)
+    ):
+        sizes = {count(journal.fingerprint(it)) for it in reads[-2:]}
+        return (reads[-2], reads[-1]) if len(sizes) == 1 and reads[-2] != reads[-1] else None
+    return None
+
+
+def checked_value(journal: Journal, check: Stack) -> int | None:
+    """For a check against a threshold."""
+    named = (read_as(journal, it[-1]) for it in journal.details.compared)
+    given = (
+        it.inputs[0]
+        for it in reversed(_at_the_end(journal, check))
+        if it.inputs and it.inputs[0] >= 0
+    )
+    return max((it for it in named if it is not None), default=next(given, None))

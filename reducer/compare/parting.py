@@ -1,0 +1,242 @@
+"""Walk back from two results that differ, to where the sides may have parted."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from reducer.compare.distance import count
+from reducer.compare.journal import Journal, is_random
+from reducer.compare.sides import Side, Sides
+from reducer.probe.wire.journal import Entry
+
+MOST_ALIGNED, IN_STEP = 400, 3  # entries; after that many alike, two sides run in step again
+# Their results, or their gradients, jump where an input crosses a threshold.
+JUMPS = frozenset((
+    "relu", "relu_", "leaky_relu", "leaky_relu_", "prelu", "relu6", "hardtanh", "abs", "clamp",
+    "clamp_", "clip", "clamp_min", "clamp_max", "max", "min", "amax", "amin", "maximum", "minimum",
+    "argmax", "argmin", "topk", "sort", "argsort", "round", "floor", "ceil", "sign", "l1_loss",
+    "max_pool1d", "max_pool2d", "max_pool3d", "gt", "lt", "ge", "le", "multinomial", "bernoulli",
+    "long", "int", "median", "hardsigmoid", "hardswish", "threshold",
+))  # fmt: skip
+
+
+@dataclass(eq=False)
+class Parting:
+    """Two values that should be equal, and are not."""
+
+    sides: Sides
+    this: int
+    other: int
+
+    def value(self, side: Side) -> int:
+        return self.this if side is self.sides.this else self.other
+
+    def maker(self, side: Side) -> Entry:
+        return side.journal.makers[self.value(side)]
+
+    @property
+    def both(self) -> tuple[Side, Side]:
+        return self.sides.this, self.sides.other
+
+    def region(self, side: Side) -> list[Entry]:
+        """What this side has computed on the way there, since the two last agreed."""
+        value = self.value(side)
+        return side.entries(self.sides.unmatched(side, [value]))
+
+    @cached_property
+    def twins(self) -> tuple[Entry, Entry] | None:
+        """Where it is one call on each side, with inputs that agree."""
+        this, other = map(self.region, self.both)
+        is_one_call = len(this) == len(other) == 1 and this[0].name == other[0].name
+        return (this[0], other[0]) if is_one_call else None
+
+    @cached_property
+    def cut(self) -> tuple[Side, Entry] | None:
+        """Where the values agree, and one side has lost its way back to the parameters."""
+        if not self.sides.are_equal(self.sides.this, self.this, self.other):
+            return None
+        for side in self.both:
+            data = side.journal.data
+            for entry in self.region(side) if not data[self.value(side)].requires_grad else ():
+                if any(it >= 0 and data[it].requires_grad for it in entry.inputs):
+                    return side, entry
+        return None
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether only the random draws differ."""
+        twins = self.twins
+        return bool(twins and is_random(twins[0]) and twins[0].arguments == twins[1].arguments)
+
+    def calls(self, side: Side, entry: Entry) -> list[Entry]:
+        """For a gradient, the forward calls that it came through."""
+        readers = [it for it, _ in side.journal.above(entry)] if entry.kind == "gradient" else []
+        return readers or [entry]
+
+    @property
+    def is_drift(self) -> bool:
+        """Whether rounding has carried a value across a threshold, as a ReLU's, on one side only."""
+        if self.twins is None:
+            return False
+        this, other = (self.calls(*it) for it in zip(self.both, self.twins, strict=True))
+        if [(it.name, it.arguments) for it in this] != [(it.name, it.arguments) for it in other]:
+            return False
+        inputs = [
+            [side.journal.fingerprint(it) for call in calls for it in call.inputs if it >= 0]
+            for side, calls in zip(self.both, (this, other), strict=True)
+        ]
+        return inputs[0] != inputs[1] and any(it.name in JUMPS for it in this)
+
+    def occurrences(self) -> list[tuple[int, int]]:
+        """These two values, and those that the same two lines give at other times."""
+        lists = []
+        for side in self.both:
+            journal, entry, value = side.journal, self.maker(side), self.value(side)
+            at, shape = entry.outputs.index(journal.data[value]), journal.fingerprint(value).shape
+            again = (
+                it.outputs[at]
+                for it in journal.entries[entry.serial :]
+                if journal.place(it) == journal.place(entry) and at < len(it.outputs)
+            )
+            alike = (it for it in again if entry.kind == "step" or it.fingerprint.shape == shape)
+            lists.append([it.number for it in alike if it.number in side.values])
+        pairs = list(zip(*lists, strict=False)) if len(lists[0]) == len(lists[1]) else []
+        return pairs or [(self.this, self.other)]
+
+
+def _key(side: Side, entry: Entry) -> tuple[object, ...]:
+    """Shapes are left out, since a batch and its part have different ones."""
+    of = side.journal.makers[entry.inputs[0]].name if entry.kind == "gradient" else ""
+    return entry.kind, entry.name, of, len(entry.outputs[0].fingerprint.shape)
+
+
+def _pairs_at(
+    sides: Sides, this: Entry, other: Entry, lost: tuple[set[int], set[int]]
+) -> list[tuple[int, int]]:
+    """Of two calls that correspond: their inputs that differ, or else their results."""
+    own = sides.this.journal.sources(this.outputs[0].number)
+    theirs = sides.other.journal.sources(other.outputs[0].number)
+    for one in list(own):
+        twins = (it for it in theirs if one not in lost[0] and it not in lost[1])
+        twin = next((it for it in twins if _correspond(sides, one, it)), None)
+        if twin is not None:
+            own.remove(one)
+            theirs.remove(twin)
+    inputs = [
+        (a, b)
+        for a, b in zip(own, theirs, strict=False)
+        if a in lost[0] and b in lost[1] and _are_comparable(sides, a, b)
+    ]
+    results = zip(this.outputs, other.outputs, strict=False)
+    return [
+        *inputs,
+        *[(a.number, b.number) for a, b in results if a.number in lost[0] or b.number in lost[1]][
+            :1
+        ],
+    ]
+
+
+def _correspond(sides: Sides, this: int, other: int) -> bool:
+    return (
+        sides.are_equal(sides.this, this, other)
+        or sides.row_in(sides.this, this, other) is not None
+    )
+
+
+def _are_comparable(sides: Sides, this: int, other: int) -> bool:
+    own, theirs = sides.this.journal.fingerprint(this), sides.other.journal.fingerprint(other)
+    return count(own) == count(theirs) or len(own.shape) == len(theirs.shape)
+
+
+def _cuts(sides: Sides, lost: tuple[set[int], set[int]]) -> Iterator[Parting]:
+    for side, numbers in zip((sides.this, sides.other), lost, strict=True):
+        for number in sorted(numbers):
+            for twin in sides.equals(side, number)[::-1] if sides.minds_graph else ():
+                found = Parting(sides, *((number, twin) if side is sides.this else (twin, number)))
+                if found.cut:
+                    yield found
+                    return
+
+
+def partings(sides: Sides, this: list[int], other: list[int]) -> list[Parting]:
+    """The likeliest first. Only an experiment can tell a harmless rewrite on the way from the cause."""
+    lost = (sides.unmatched(sides.this, this), sides.unmatched(sides.other, other))
+    own = sides.this.entries(lost[0])[:MOST_ALIGNED]
+    theirs = sides.other.entries(lost[1])[:MOST_ALIGNED]
+    keys = [_key(sides.this, it) for it in own], [_key(sides.other, it) for it in theirs]
+    blocks = difflib.SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks()[:-1]
+    lasting = next((it for it in blocks if it.size >= IN_STEP), None)
+    pairs = []
+    for block in sorted(blocks, key=lambda it: it is not (lasting or blocks[-1])):
+        for at in range(min(block.size, 2)):
+            pairs += _pairs_at(sides, own[block.a + at], theirs[block.b + at], lost)
+    pairs += zip(this[:1], other[:1], strict=False)
+    return [*_cuts(sides, lost), *(Parting(sides, *it) for it in dict.fromkeys(pairs))]
+
+
+def cleared_before(journal: Journal, accumulated: Entry) -> Entry | None:
+    """The clearing that has dropped this leaf's last gradient in this step, before any use of it."""
+    leaf = journal.data[journal.makers[accumulated.inputs[0]].inputs[0]].tensor
+    for at in (
+        range(accumulated.serial - 1, -1, -1)
+        if len(accumulated.inputs) == 1 or not journal.fingerprint(accumulated.inputs[1]).norm
+        else ()
+    ):
+        entry = journal.entries[at]
+        if entry.step != accumulated.step:
+            return None
+        dropped = journal.makers.get(entry.dropped)
+        if (
+            dropped
+            and dropped.kind == "accumulate"
+            and journal.data[journal.makers[dropped.inputs[0]].inputs[0]].tensor == leaf
+        ):
+            is_unused = all(it is entry for it in journal.readers[entry.dropped])
+            return entry if is_unused and dropped.step == entry.step else None
+    return None
+
+
+def with_wasted(journal: Journal, starts: list[int]) -> set[int]:
+    """What these values come from, and the gradients that were computed for them and then dropped."""
+    found = waiting = journal.ancestry(starts)
+    while waiting:
+        added = (journal.makers[it] for it in waiting if journal.makers[it].kind == "accumulate")
+        cleared = filter(None, (cleared_before(journal, it) for it in added))
+        waiting = journal.ancestry(it.dropped for it in cleared) - found
+        found = found | waiting
+    return found
+
+
+def passes_behind(side: Side, starts: list[int]) -> list[Entry]:
+    """The backward passes whose gradients these values depend on."""
+    made = side.entries(with_wasted(side.journal, starts))
+    serials = {it.backward for it in made if it.kind == "gradient"}
+    return [side.journal.entries[it] for it in sorted(serials)]
+
+
+def first_losses_apart(
+    sides: Sides, this: list[int], other: list[int]
+) -> tuple[list[int], list[int]] | None:
+    """Gradients and parameters differ once a loss has, so the walk starts from that."""
+    by_step: list[list[list[int]]] = []
+    for side, starts in ((sides.this, this), (sides.other, other)):
+        groups: dict[int, list[int]] = {}
+        for entry in passes_behind(side, starts):
+            groups.setdefault(entry.step, []).extend(it for it in entry.inputs if it >= 0)
+        side.values.update(side.journal.ancestry(it for group in groups.values() for it in group))
+        by_step.append([it for it in groups.values() if it])
+    this_apart = [
+        it
+        for it in by_step[0]
+        if not any(sides.adds_up(sides.this, it, twin) for twin in by_step[1])
+    ]
+    other_apart = [
+        it
+        for it in by_step[1]
+        if not any(sides.adds_up(sides.other, it, twin) for twin in by_step[0])
+    ]
+    both = min(len(this_apart), len(other_apart))
+    return (this_apart[-both], other_apart[-both]) if both else None

@@ -1,0 +1,89 @@
+"""Where several lines lie between agreement and difference, change one number or call at a time."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+from reducer.compare.experiments import Cure, Lab, at_every_time
+from reducer.compare.replay import Replay
+from reducer.compare.runs import Runs
+from reducer.probe.wire.journal import Change, Entry
+
+NUMBER = re.compile(r"(?<![\w$.])(?:-?\d+(?:\.\d*)?(?:e-?\d+)?|True|False)(?![\w.])")
+MOST_VARIANTS, MOST_CONFIRMED = 400, 3
+GAIN = 1000  # A repair leaves this many times less of the difference.
+
+
+def _instead_of(word: str, known: set[str], sizes: set[int]) -> list[str]:
+    if word in ("True", "False"):
+        return ["True", "False"]
+    number = float(word)
+    near = (
+        [int(number) - 1, int(number) + 1, -int(number), *range(-2, 3)]
+        if "." not in word and "e" not in word
+        else []
+    )
+    scaled = [math.sqrt(abs(number)), number**2, -number, *[1 / (number or 1)]]
+    roots = [it for size in sizes if size > 1 for it in (size**0.5, size**-0.5, size)]
+    return [*known, *map(str, [*near, *scaled, *roots])]
+
+
+def _variations(replay: Replay) -> Iterator[tuple[Entry, tuple[str, ...] | None, str]]:
+    parting = replay.parting
+    journal, theirs = parting.sides.this.journal, parting.region(parting.sides.other)
+    known = {it for entry in theirs for it in NUMBER.findall(" ".join(entry.arguments))}
+    calls = [
+        it
+        for it in parting.region(parting.sides.this)
+        if it.kind == "call" and it.serial in replay.slices[0].entries
+    ]
+    sizes = {
+        journal.fingerprint(it).shape[-1]
+        for entry in calls
+        for it in entry.inputs
+        if journal.fingerprint(it).shape
+    }
+    for entry in calls:
+        if (
+            entry.inputs
+            and journal.fingerprint(entry.inputs[0]).shape == entry.outputs[0].fingerprint.shape
+        ):
+            yield entry, None, f"its `{entry.name}` left out"
+        for at, argument in enumerate(entry.arguments):
+            for found in NUMBER.finditer(argument):
+                for word in dict.fromkeys(_instead_of(found[0], known, sizes)):
+                    new = argument[: found.start()] + word + argument[found.end() :]
+                    if word != found[0]:
+                        change = f"{found[0]} changed to {word[:8]} in its `{entry.name}`"
+                        yield (
+                            entry,
+                            (*entry.arguments[:at], new, *entry.arguments[at + 1 :]),
+                            change,
+                        )
+
+
+def errors_of(runs: Runs, code: str) -> list[float]:
+    words = runs.alone(code, "candidate").stdout.split()
+    return [float(it) for it in words if re.fullmatch(r"[-\d.e]+", it)]
+
+
+def repairs(replay: Replay, runs: Runs, lab: Lab | None) -> list[Cure]:
+    """One for each line at which a change makes the two agree: in the replay, and then for real."""
+    variations = list(_variations(replay))[:MOST_VARIANTS]
+    bodies = [replay.body(0, {entry.serial: given}) for entry, given, _ in variations]
+    errors = errors_of(runs, replay.measuring([replay.body(0), *bodies])) if bodies else []
+    side, found = replay.parting.sides.this, dict[object, Cure]()
+    for (entry, given, change), error in zip(variations, errors[1:], strict=False):
+        line = side.journal.stack(entry)[:1]
+        if 0 <= error * GAIN < errors[0] and line not in found and len(found) < MOST_CONFIRMED:
+            times = [it for it in at_every_time(side, entry) if it.arguments == entry.arguments]
+            changes = [
+                Change(it.serial, "arguments" if given else "skip", given=given or ())
+                for it in times
+            ]
+            agreement = lab.agreement(side, changes) if lab else "a replay of both sides agrees"
+            if agreement:
+                found[line] = Cure(replay.parting, change, agreement, entry, side)
+    return list(found.values())

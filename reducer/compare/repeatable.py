@@ -1,0 +1,184 @@
+"""`--check repeatable`: run the program against itself, and vary one source of chance at a time."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from reducer.compare import chance
+from reducer.compare.account import Account, account_at, conviction_at, replay_of
+from reducer.compare.across import partings_at
+from reducer.compare.agreement import Agreement
+from reducer.compare.journal import Journal, is_random
+from reducer.compare.parting import Parting
+from reducer.compare.runs import Plan, Runs, Subject
+from reducer.compare.sides import Side, Sides
+from reducer.compare.sources import Source
+from reducer.compare.yields import Gap, compare
+from reducer.probe.wire.trace import Frame, Stack
+from reducer.program.program import Program
+from reducer.program.text import Edit, Text
+from reducer.progress import Progress
+from reducer.result import Conviction
+
+GLOBAL = {"torch": "torch", "random": "random", "numpy.random": "numpy"}  # each with its kind
+ALL = (*GLOBAL, "generator", "hash")
+MOST_SETS = 8
+
+
+def plan_for(subject: Subject, apart: tuple[str, ...], purpose: str, **order: Any) -> Plan:
+    """These sources start in another state than in the first run, as they would for the user."""
+    if "hash" in apart:
+        variables = {
+            **(subject.job.variables or {}),
+            "PYTHONHASHSEED": str((subject.job.seed or 0) + 1),
+        }
+        subject = replace(subject, job=replace(subject.job, cold=True, variables=variables))
+    return Plan(
+        subject,
+        purpose,
+        {"seeded": (), **order, "unseeded": tuple(it for it in apart if it != "hash")},
+    )
+
+
+def _sorted_sets(program: Program) -> Iterator[tuple[Frame, Program]]:
+    for path, text in program.sources.items():
+        lines = [it.string.encode() for it in text.lines()]
+        for node in ast.walk(ast.parse(text.string)) if path.endswith(".py") else ():
+            is_call = (
+                isinstance(node, ast.Call)
+                and ast.unparse(node.func) in ("set", "frozenset")
+                and node.args
+            )
+            if isinstance(node, ast.expr) and (is_call or isinstance(node, ast.Set | ast.SetComp)):
+                ends = ((node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset))
+                start, end = (
+                    text.line_starts[line - 1] + len(lines[line - 1][:at].decode())
+                    for line, at in ends
+                )
+                ordered = Text.new(f"dict.fromkeys(sorted({text.string[start:end]})).keys()")
+                yield (
+                    Frame(path, node.lineno, "", True),
+                    program.with_source(path, text.edited([Edit(start, end, ordered)])),
+                )
+
+
+class Repeating:
+    def __init__(self, runs: Runs, subject: Subject, source: Source, ui: Progress) -> None:
+        self.runs, self.subject, self.source, self.ui = runs, subject, source, ui
+        self.step = 0
+
+    def _agree(
+        self, subject: Subject, apart: tuple[str, ...], first: Journal | None = None, **order: Any
+    ) -> bool:
+        order = {"records": (), "last_step": self.step, **order}
+        plans = [
+            plan_for(subject, it, "experiment", **order)
+            for it in (apart, ())[: 1 + (first is None)]
+        ]
+        journals = [*(it.journal for it in self.runs.all(plans)), first]
+        if not journals[0] or not journals[1] or journals[0].details.steps <= self.step:
+            return False
+        return compare(journals[0].steps(), journals[1].steps(), is_exact=True).gap is None
+
+    def _recorded(self, first: Journal, second: Journal, gap: Gap) -> list[Parting]:
+        if not getattr(first.step(gap.step), "is_recorded", False):
+            order = {"records": (gap.step - 1, gap.step), "last_step": gap.step}
+            again = list(
+                self.runs.all(plan_for(self.subject, it, "record", **order) for it in ((), ALL))
+            )
+            first, second = again[0].journal or first, again[1].journal or second
+            gap = compare(first.steps(), second.steps(), is_exact=True).gap or gap
+        sides = Sides(
+            *(Side(it, self.source, set(it.data)) for it in (first, second)), is_exact=True
+        )
+        return partings_at(sides, gap)
+
+    def run(self, first: Journal, second: Journal) -> Account | Agreement:
+        found = compare(first.steps(), second.steps(), is_exact=True)
+        if found.gap is None:
+            return Agreement(found, (first.details.steps, second.details.steps))
+        self.step = found.gap.step
+        self.ui.stage("varying one source of chance at a time")
+        candidates = self._recorded(first, second, found.gap)
+        account = Account(f"Two runs of the program part in step {self.step:,}.")
+        if candidates:
+            account = account_at(candidates[0], Conviction(), None)
+            assert account.difference is not None
+            account.difference = replace(account.difference, by_step=tuple(found.series))
+        is_steady = self._agree(self.subject, (), first)
+        cause = (
+            next((it for it in ALL if not self._agree(self.subject, (it,), first)), None)
+            if is_steady
+            else "generator"
+        )
+        return self._with_cause(account, cause, first, candidates)
+
+    def _guilty(self, account: Account, stack: Stack, evidence: str) -> Account:
+        line = self.source.line(stack, f"{evidence}, two runs agree through step {self.step:,}.")
+        return replace(account, conviction=Conviction(line, stack=stack))
+
+    def _with_cause(
+        self, account: Account, cause: str | None, first: Journal, candidates: list[Parting]
+    ) -> Account:
+        sites = first.details.sites
+        if cause == "generator":
+            for source in chance.generators(first):
+                if self._agree(
+                    self.subject, ("generator",), seeded=(chance.place(sites[source.made]),)
+                ):
+                    account = self._guilty(
+                        account, sites[source.made], f"{chance.UNSEEDED} With a seed there"
+                    )
+                    return chance.with_program(account, source, first, self.source)
+        elif cause == "hash":
+            for frame, program in list(_sorted_sets(self.subject.program))[:MOST_SETS]:
+                if self._agree(replace(self.subject, program=program), ("hash",)):
+                    return self._guilty(
+                        account,
+                        (frame,),
+                        "A set of strings has another order in each run. With this one sorted",
+                    )
+            account.summary += (
+                " They agree when PYTHONHASHSEED is the same, so the order of some set decides."
+            )
+        for source in (it for it in first.details.sources if it.kind == GLOBAL.get(cause or "")):
+            why = f"It is the first draw from the global generator of `{cause}`, which nothing has seeded. With the same seed"
+            return chance.with_program(
+                self._guilty(account, sites[source.drawn], why), source, first, self.source
+            )
+        if not candidates:
+            return account
+        parting, side = candidates[0], candidates[0].sides.this
+        if cause == "torch":
+            drawn = (
+                it for it in side.entries(side.journal.ancestry([parting.this])) if is_random(it)
+            )
+            lost = next(
+                (it for it in drawn if not parting.sides.has_equal(side, it.outputs[0].number)),
+                parting.maker(side),
+            )
+            why = (
+                "It draws from torch's generator before any `torch.manual_seed`. With the same seed"
+            )
+            account = (
+                self._guilty(account, side.journal.stack(lost), why) if is_random(lost) else account
+            )
+        elif cause != "hash":
+            account.conviction = conviction_at(parting, [])
+            if (
+                parting.twins
+                and parting.twins[0].kind in ("call", "gradient")
+                and parting.twins[0].arguments == parting.twins[1].arguments
+                and not parting.is_chance
+            ):
+                name = parting.calls(side, parting.twins[0])[0].name
+                account.summary += f" With every seed the same, `{name}` gives another result for the same inputs, so its kernel is not deterministic."
+        replay = replay_of([parting], self.runs, is_seeded=False) if cause != "hash" else None
+        return (
+            replace(account, programs=[replay.program()], origins=replay.origins())
+            if replay
+            else account
+        )

@@ -1,0 +1,151 @@
+"""Choose where a replay starts: at values that the two sides share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from reducer.compare.distance import crop_of
+from reducer.compare.journal import is_random
+from reducer.compare.parting import Parting
+from reducer.compare.replay import MOST_ENTRIES, Replay, Slice, Unwritable
+from reducer.compare.sides import Side
+from reducer.compare.statements import input_code
+
+MOST_EARLIER_DRAWS = 30
+
+
+@dataclass
+class _Start:
+    """`reach` is `parts`, `equals` or `steps`: each goes further back than the one before."""
+
+    parting: Parting
+    reach: str
+
+    def __post_init__(self) -> None:
+        self.sides = self.parting.sides
+        self.slices = (self._slice(self.sides.this), self._slice(self.sides.other))
+
+    def _slice(self, side: Side) -> Slice:
+        found = Slice(side, self.parting.value(side), lambda it: self._is_input(side, it))
+        found.fill()
+        return found
+
+    def _equals(self, side: Side, number: int) -> list[int]:
+        shape, theirs = side.journal.fingerprint(number).shape, self.sides.facing(side).journal
+        return [it for it in self.sides.equals(side, number) if theirs.fingerprint(it).shape == shape]
+
+    def _crop(self, side: Side, number: int, twin: int) -> str:
+        """The subscript that takes this value out of the other side's."""
+        own, theirs = side.journal.data[number], self.sides.facing(side).journal.data[twin]
+        return crop_of(own, theirs, self.sides.share(side, number, twin))
+
+    def _is_input(self, side: Side, number: int) -> bool:
+        entry, facing = side.journal.makers[number], self.sides.facing(side)
+        is_start = entry.kind == "call" and (not entry.inputs or entry.dropped >= 0)
+        if self.reach == "steps":
+            if entry.step < self.parting.maker(side).step - 1:
+                return True
+            if not is_start:
+                return False
+        if self._equals(side, number):
+            return self.sides.is_matched(side, number)
+        alike = facing.by_name[entry.name] if self.reach == "parts" and self.sides.is_matched(side, number) else []
+        return any(self._crop(side, number, it) or self._crop(facing, it, number) for it in alike)
+
+    def _lone(self, at: int) -> list[int]:
+        """The inputs that only this side takes."""
+        own, theirs = self.slices[at], self.slices[1 - at].inputs
+        return [it for it in own.inputs if theirs.keys().isdisjoint(self._equals(own.side, it))]
+
+    def relate(self) -> None:
+        """An input that only one side takes must not be unrelated to those that it came from."""
+        for _ in range(MOST_ENTRIES if self.reach != "parts" else 0):
+            for at, number in sorted(((at, it) for at in (0, 1) for it in self._lone(at)), key=lambda it: -it[1]):
+                own, facing = self.slices[at], self.slices[1 - at]
+                earlier = own.side.journal.ancestry([number]) - {number}
+                taken = {it for given in facing.inputs for it in self._equals(facing.side, given)}
+                if own.can_compute(number) and number not in own.computed and earlier & (taken | own.inputs.keys()):
+                    own.computed.add(number)
+                    own.fill()
+                    break
+            else:
+                return
+
+    def with_earlier_draws(self, own: Slice) -> int:
+        """The seed. What was drawn since then decides what is drawn now."""
+        journal = own.side.journal
+        last = journal.makers[own.target].serial
+        first, seed = max((it for it in journal.details.seeds if it[0] <= last), default=(0, 0))
+        draws = [it for it in journal.entries[first:last] if it.outputs and is_random(it)]
+        if len(draws) > MOST_EARLIER_DRAWS:
+            raise Unwritable
+        for entry in draws:
+            earlier = Slice(own.side, entry.outputs[0].number, lambda _: True)
+            earlier.fill()
+            own.entries.update(earlier.entries)
+            own.inputs.update(earlier.inputs)
+        return seed
+
+    def _stand_ins(self) -> dict[tuple[int, int], tuple[int, str]]:
+        """For lone inputs: the other side's input to take instead, and a subscript."""
+        lone, found = [self._lone(0), self._lone(1)], {}
+        for at in (1, 0):
+            side, facing = self.slices[at].side, self.slices[1 - at].side
+            for number in list(lone[at]):
+                shape = side.journal.fingerprint(number).shape
+                for twin in lone[1 - at]:
+                    crop = self._crop(side, number, twin) if self.reach == "parts" else ""
+                    # A step further back they differ already, by the cause that the calls show again.
+                    if crop or (self.reach == "steps" and facing.journal.fingerprint(twin).shape == shape):
+                        found[at, number] = (twin, crop)
+                        lone[at].remove(number)
+                        lone[1 - at].remove(twin)
+                        break
+        self.unpaired = [[it for it in lone[at] if self.slices[at].side.journal.fingerprint(it).norm] for at in (0, 1)]
+        return found
+
+    def replay(self, is_real: bool, is_seeded: bool) -> Replay:
+        parting, slices = self.parting, self.slices
+        self.relate()
+        draws = any(is_random(it) for own in slices for it in own.entries.values())
+        seeds: list[int | None] = [0 if draws and is_seeded else None] * 2
+        if parting.is_chance and is_seeded:
+            seeds = [self.with_earlier_draws(it) for it in slices]
+        stand_ins = self._stand_ins()
+        has_graph = parting.cut or any(it.terms for it in slices)
+        if self.reach == "parts" and (any(self.unpaired) or has_graph or not stand_ins):
+            raise Unwritable
+        is_known = all(self.sides.is_matched(it.side, number) for it, lone in zip(slices, self.unpaired, strict=True) for number in lone)
+        if all(self.unpaired) and not (is_real and is_known):
+            raise Unwritable  # It would be two constants that differ.
+        if parting.cut and not slices[parting.both.index(parting.cut[0])].inputs:
+            raise Unwritable
+        names: tuple[dict[int, str], dict[int, str]] = ({}, {})
+        inputs: dict[str, str] = {}
+        for at, own in enumerate(slices):
+            for number in sorted(it for it in own.inputs if (at, it) not in stand_ins):
+                datum = own.side.journal.data[number]
+                # What is equal in the run is one variable, or made-up values would set it apart.
+                alike = (it for it in names[at] if own.side.journal.fingerprint(it) == datum.fingerprint and datum.fingerprint.norm)
+                twins = (it for it in self._equals(own.side, number) if at and it in names[0])
+                unused = sorted(twins, key=lambda it: names[0][it] in names[1].values())
+                name = next((names[0][it] for it in unused), None) or next((names[at][it] for it in alike), None)
+                names[at][number] = name or f"x{len(inputs) + 1}"
+                inputs.setdefault(names[at][number], input_code(datum, is_real))
+        for (at, number), (twin, crop) in stand_ins.items():
+            names[at][number] = names[1 - at][twin] + crop
+        return Replay(parting, slices, names, inputs, (seeds[0], seeds[1]))
+
+
+def replays(parting: Parting, reach: str, is_seeded: bool = True) -> Iterator[Replay]:
+    """With made-up inputs first: they are shorter, and private to nobody."""
+    seen = set()
+    for is_real in (False, True):
+        try:
+            replay = _Start(parting, reach).replay(is_real, is_seeded)
+        except Unwritable:
+            continue
+        if (code := replay.program()) not in seen:
+            seen.add(code)
+            yield replay

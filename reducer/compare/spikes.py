@@ -1,0 +1,95 @@
+"""A value has crossed a threshold. The other side is what the same calls gave in earlier steps."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from reducer.compare.journal import Journal
+from reducer.probe.wire.journal import Entry
+
+FEWEST_STEPS, USUAL_STEPS = 3, 50
+LEAP = 10  # times the usual size
+
+
+@dataclass
+class Spike:
+    journal: Journal
+    checked: int
+
+    @cached_property
+    def _times(self) -> dict[tuple[object, ...], list[int]]:
+        found = defaultdict(list)
+        for number in self.journal.data:
+            found[self._key(number)].append(number)
+        return found
+
+    def _key(self, number: int) -> tuple[object, ...]:
+        journal, entry = self.journal, self.journal.makers[number]
+        return (
+            entry.kind,
+            entry.name,
+            entry.site,
+            entry.module,
+            len(entry.inputs),
+            entry.outputs.index(journal.data[number]),
+            journal.fingerprint(number).shape[1:],
+        )
+
+    def earlier(self, number: int) -> list[int]:
+        """What the same call gave in the steps before. A line may make one call several times."""
+        makers, times = self.journal.makers, self._times[self._key(number)]
+        by_step = defaultdict(list)
+        for it in times:
+            by_step[makers[it].step].append(it)
+        step = makers[number].step
+        turn = by_step[step].index(number)
+        return [it[turn] for at, it in by_step.items() if at < step and turn < len(it)][
+            -USUAL_STEPS:
+        ]
+
+    def usual(self, number: int) -> float:
+        return statistics.median(
+            [self.journal.fingerprint(it).norm for it in self.earlier(number)] or [0]
+        )
+
+    def high(self, number: int) -> float:
+        """The size that four in five earlier steps stay within. Some may have leapt unchecked."""
+        norms = sorted(self.journal.fingerprint(it).norm for it in self.earlier(number))
+        return norms[-1 - len(norms) // 5]
+
+    def leap(self, number: int) -> float:
+        """How many times its usual size it has; 0 unless that is far more than in most steps before."""
+        earlier, own = self.earlier(number), self.journal.fingerprint(number)
+        if len(earlier) < FEWEST_STEPS:
+            return 0
+        ratio = own.norm / (self.usual(number) or 1e-300)
+        return ratio if ratio > LEAP and own.norm > 2 * self.high(number) else 0
+
+    @cached_property
+    def first(self) -> int | None:
+        """The value that leaps although nothing that it is computed from does."""
+        journal, number = self.journal, self.checked
+        if not self.leap(number):
+            return None
+        while True:
+            given = [it for it in journal.sources(number) if self.leap(it)] or [
+                it for it in journal.saved(number) if self.leap(it)
+            ]
+            if not given:
+                return number
+            number = max(given, key=self.leap)
+
+    def region(self, number: int) -> list[Entry]:
+        """The calls on its line that lead to it."""
+        journal, entry = self.journal, self.journal.makers[number]
+        line = journal.stack(entry)[:1]
+        makers = (journal.makers[it] for it in entry.inputs if it >= 0)
+        above = [
+            it
+            for it in makers
+            if it.kind == "call" and it.step == entry.step and journal.stack(it)[:1] == line
+        ]
+        return [*(inner for it in above for inner in self.region(it.outputs[0].number)), entry]

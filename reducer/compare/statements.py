@@ -1,0 +1,233 @@
+"""Spell a journal's entries as Python."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from reducer.compare.distance import count
+from reducer.probe.wire.journal import Datum, Entry
+from reducer.probe.wire.trace import Stack
+
+if TYPE_CHECKING:
+    from reducer.compare.replay import Slice
+
+OPERATORS = {
+    "add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "matmul": "{} @ {}",
+    "pow": "{} ** {}", "__pow__": "{} ** {}", "__rsub__": "{1} - {0}", "__rdiv__": "{1} / {0}",
+    "__rtruediv__": "{1} / {0}", "__eq__": "{} == {}", "eq": "{} == {}", "ne": "{} != {}",
+    "__invert__": "~{}", "__and__": "{} & {}", "__or__": "{} | {}",
+}  # fmt: skip
+USUAL_DTYPES = ("float32", "int64", "bool")
+SHORT_LITERAL = 40  # characters
+# How an optimizer does its arithmetic, and not what it computes.
+IMPLEMENTATION = re.compile(
+    r"(?:foreach|capturable|differentiable|fused|decoupled_weight_decay)=|(?:maximize|amsgrad|nesterov)=False"
+)
+
+
+class Statement(NamedTuple):
+    code: str
+    stack: Stack = ()
+
+
+def input_code(datum: Datum, is_real: bool) -> str:
+    """With its own values if they are whole numbers or few, else with random ones of its size."""
+    shape, dtype, norm = datum.fingerprint[:3]
+    is_whole = "float" not in dtype and "complex" not in dtype
+    typed = f", dtype=torch.{dtype}" * (dtype not in USUAL_DTYPES)
+    sizes = ", ".join(map(str, shape)) or "()"
+    if not norm and not datum.fingerprint.odd:
+        return f"torch.zeros({sizes}{f', dtype=torch.{dtype}' * (dtype != 'float32')})"
+    if datum.contents and (is_real or is_whole or not shape):
+        digits = 17 if dtype == "float64" else 9
+        short = re.sub(
+            r"\d+\.\d{9,}(?:e[-+]?\d+)?",
+            lambda it: repr(float(f"{float(it[0]):.{digits}g}")),
+            datum.contents,
+        )
+        return f"torch.tensor({re.sub(r'(nan|inf)', lambda it: f'torch.{it[0]}', short)}{typed})"
+    if is_whole:
+        low, high = datum.bounds or (0, 1)
+        return f"torch.randint({low}, {high + 1}, {shape}{f', dtype=torch.{dtype}' * (dtype != 'int64')})"
+    spread = norm / math.sqrt(count(datum.fingerprint))
+    return f"torch.randn({sizes}{typed})" + f" * {spread:.1g}" * (not 0.5 < spread < 2)
+
+
+def _subscript(index: str) -> str:
+    def sliced(found: re.Match[str]) -> str:
+        return ":".join(it.replace("None", "") for it in found.groups()).removesuffix(":")
+
+    if index.startswith("(") and index.endswith(")") and index != "()":
+        index = index[1:-1]
+    return (
+        re.sub(r"slice\(([^(),]+), ([^(),]+), ([^(),]+)\)", sliced, index)
+        if "[slice" not in index
+        else index
+    )
+
+
+def expression(entry: Entry, arguments: list[str]) -> str:
+    spelling, (first, *rest) = entry.spelling, arguments or [""]
+    if entry.name == "__getitem__":
+        return f"{first}[{_subscript(rest[0])}]"
+    if entry.name == "__setitem__":
+        return f"{first}[{_subscript(rest[0])}] = {rest[1]}"
+    form = OPERATORS.get(entry.name, "")
+    if (
+        form
+        and spelling[0] == "."
+        and form.count("{") == len(arguments)
+        and "=" not in "".join(rest)
+    ):
+        return form.format(*arguments)
+    if "." not in spelling:
+        return f"{first}.{spelling}"
+    if spelling[0] == ".":
+        return f"{first}{spelling}({', '.join(rest)})"
+    return f"{spelling}({', '.join(arguments)})"
+
+
+class _Writer:
+    def __init__(self, own: Slice, names: dict[int, str], needs_graph: bool) -> None:
+        self.own, self.journal, self.names, self.needs_graph = (
+            own,
+            own.side.journal,
+            names,
+            needs_graph,
+        )
+        self.made = 0
+
+    def name(self, number: int) -> str:
+        self.made += 1
+        is_gradient = self.journal.makers[number].kind in ("gradient", "accumulate")
+        self.names[number] = f"{'g' if is_gradient else 'y'}{self.made}"
+        return self.names[number]
+
+    def given(self, entry: Entry, arguments: tuple[str, ...]) -> list[str]:
+        return [
+            re.sub(r"\$(\d+)", lambda found: self.names[entry.inputs[int(found[1])]], it)
+            for it in arguments
+        ]
+
+    def call(self, entry: Entry, arguments: tuple[str, ...] | None) -> Iterator[str]:
+        if arguments is None:  # It is left out.
+            self.names[entry.outputs[0].number] = self.names[entry.inputs[0]]
+            return
+        needed = [
+            it
+            for at, it in enumerate(arguments)
+            if at not in entry.defaults or it != entry.arguments[at]
+        ]
+        code, results = expression(entry, self.given(entry, tuple(needed))), []
+        for datum, path in zip(entry.outputs, entry.paths, strict=True):
+            if path.startswith("$"):
+                self.names[datum.number] = self.names[entry.inputs[int(path[1:])]]
+            else:
+                results.append((self.name(datum.number), path))
+        if not results:
+            yield code
+        elif [path for _, path in results] in ([""], [f"[{at}]" for at in range(len(results))]):
+            yield f"{', '.join(name for name, _ in results)}{',' * (results[0][1] != '' and len(results) == 1)} = {code}"
+        else:
+            yield f"result = {code}"
+            yield from (f"{name} = result{path}" for name, path in results)
+
+    def gradient(self, entry: Entry) -> str:
+        number, names = entry.outputs[0].number, self.names
+        terms = self.own.terms[number]
+        results = ", ".join(names[result] for result, _ in terms)
+        seeds = ", ".join("None" if it is None else names[it] for _, it in terms)
+        results, seeds = (f"[{it}]" if len(terms) > 1 else it for it in (results, seeds))
+        given = [results, names[entry.inputs[0]], *[seeds] * (seeds != "None")]
+        keeps = ", retain_graph=True" * (len(self.own.terms) > 1)
+        return f"{self.name(number)}, = torch.autograd.grad({', '.join(given)}{keeps})"
+
+    def step(self, entry: Entry, arguments: tuple[str, ...]) -> Iterator[str]:
+        parameter, gradient, state, *options = self.given(entry, arguments)
+        options = [it for it in options if not IMPLEMENTATION.match(it)]
+        yield f"optimizer = {entry.spelling}({', '.join([f'[{parameter}]', *options])})"
+        yield f"{parameter}.grad = {gradient}"
+        if state != "{}":
+            yield f"optimizer.state[{parameter}] = {state}"
+        yield "optimizer.step()"
+        self.names[entry.outputs[0].number] = parameter
+        read = {it for other in self.own.entries.values() for it in other.inputs} | {
+            self.own.target
+        }
+        for datum, path in zip(entry.outputs[1:], entry.paths[1:], strict=True):
+            if datum.number in read:
+                yield f"{self.name(datum.number)} = optimizer.state[{parameter}]{path}"
+
+    def lines(self, entry: Entry, arguments: tuple[str, ...] | None) -> Iterator[str]:
+        names, journal = self.names, self.journal
+        number = entry.outputs[0].number if entry.outputs else -1
+        if entry.kind == "clear":
+            yield f"{names[entry.dropped]} = None"
+        elif number in journal.copies:
+            source, shape = journal.copies[number], journal.fingerprint(number).shape
+            own = journal.fingerprint(source)
+            if own.shape == shape:
+                names[number] = names[source]
+            else:
+                method = "reshape" if count(own) == math.prod(shape) else "sum_to_size"
+                yield f"{self.name(number)} = {names[source]}.{method}({shape})"
+        elif entry.kind == "call":
+            yield from self.call(entry, arguments)
+        elif entry.kind == "gradient":
+            yield self.gradient(entry)
+        elif entry.kind == "step":
+            yield from self.step(entry, arguments or entry.arguments)
+        elif entry.kind == "accumulate" and len(entry.inputs) > 1:
+            yield f"{self.name(number)} = {names[entry.inputs[1]]} + {names[entry.inputs[0]]}"
+        else:
+            names[number] = names[entry.inputs[0]]
+            if (
+                entry.outputs[0].requires_grad
+                and not journal.data[entry.inputs[0]].requires_grad
+                and self.needs_graph
+            ):
+                yield f"{self.name(number)} = {names[entry.inputs[0]]}.detach().requires_grad_()"
+
+
+def statements_of(
+    own: Slice, names: dict[int, str], needs_graph: bool, changed: dict[int, tuple[str, ...] | None]
+) -> Iterator[Statement]:
+    """`names` has the inputs', and gets the others. `changed` has other arguments, or None to skip."""
+    writer, journal = _Writer(own, names, needs_graph), own.side.journal
+    entries = [own.entries[it] for it in sorted(own.entries)]
+    written = {
+        it.inputs[0]
+        for it in entries
+        if "$0" in it.paths
+        and it.kind == "call"
+        and it.grad_off < 0
+        and it.name != "requires_grad_"
+    }
+    for name, number in {names[it]: it for it in own.inputs}.items():
+        if needs_graph and journal.data[number].requires_grad:
+            yield Statement(
+                f"{name} = {name}.requires_grad_().clone()"
+                if number in written
+                else f"{name}.requires_grad_()"
+            )
+    block, is_off = 0, False
+    for at, entry in enumerate(entries):
+        # What lies between two calls of one autocast block is inside it too, and shares its cache.
+        later = (it.autocast_block for it in entries[at:] if it.kind == "call")
+        wanted = entry.autocast_block if entry.kind == "call" else block * (next(later, 0) == block)
+        if wanted != block:
+            block, is_off = wanted, False
+            if block:
+                yield Statement(f"with torch.autocast({entry.autocast}):")
+        indent, was_off = "    " * bool(block), is_off
+        is_off = needs_graph and entry.grad_off >= 0
+        if is_off and not was_off:
+            yield Statement(f"{indent}with torch.no_grad():", journal.details.sites[entry.grad_off])
+        lines = list(writer.lines(entry, changed.get(entry.serial, entry.arguments)))
+        stack = journal.stack(entry)
+        for line in lines or ["pass"] * (is_off and not was_off):
+            is_operation = entry.kind != "step" or line == "optimizer.step()"
+            yield Statement(indent + "    " * is_off + line, stack if is_operation else ())

@@ -1,0 +1,215 @@
+"""The program's own check has failed. Compare its two operands within the one run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reducer.compare import chance
+from reducer.compare.account import NOT_TESTED, Account, account_at, explained, size_at
+from reducer.compare.blame import in_words
+from reducer.compare.distance import relative
+from reducer.compare.journal import Journal
+from reducer.compare.operands import checked_value, operands
+from reducer.compare.parting import Parting, first_losses_apart, partings, with_wasted
+from reducer.compare.replay import Slice
+from reducer.compare.runs import Plan, Runs, Subject
+from reducer.compare.sides import Side, Sides, noise_of
+from reducer.compare.sources import Source
+from reducer.compare.spikes import LEAP, Spike
+from reducer.compare.statements import input_code, statements_of
+from reducer.probe.wire.journal import Change
+from reducer.probe.wire.trace import Stack
+from reducer.result import Conviction, Difference, Step
+
+STEPS_BEFORE_A_SPIKE = 8
+OWN_MESSAGES = ("Tensor-likes are not", "Scalars are not")  # of `assert_close`
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """The operands differ by no more than rounding moves them."""
+
+    size: float
+    noise: float
+
+
+class Within:
+    """A `Lab` too. Without a subject, there is only the journal, and no program to run again."""
+
+    def __init__(
+        self, runs: Runs, subject: Subject | None, source: Source, check: Stack, message: str
+    ) -> None:
+        self.runs, self.subject, self.source, self.check = runs, subject, source, check
+        self.message = (
+            "" if message.startswith(OWN_MESSAGES) else message.strip().partition("\n")[0][:200]
+        )
+        self.order: dict[str, Any] = {"records_all": True, "seeded": ()}
+        self.starts: tuple[list[int], list[int]] = ([], [])
+        self.goals: list[tuple[str, list[int], list[int]]] = []
+        self.journal: Journal
+        self.sides: Sides
+
+    def _run(self, purpose: str, **order: Any) -> Journal | None:
+        assert self.subject is not None
+        run = self.runs.one(Plan(self.subject, purpose, {**self.order, **order}))
+        return None if any(it.probe_error for it in run.outcome.reports) else run.journal
+
+    def run(self, journal: Journal | None = None) -> Account | Rounding | None:
+        journal = journal or self._run("record")
+        if journal is not None and journal.details.is_cut_short and self.subject is not None:
+            last = journal.details.steps
+            self.order = {"records": tuple(range(last - STEPS_BEFORE_A_SPIKE, last)), "seeded": ()}
+            journal = self._run("record")
+        if journal is None or journal.details.is_cut_short:
+            return None
+        self.journal = journal
+        pair = operands(journal, self.check, " ".join(map(self.source.code, self.check)))
+        found = self._pair(*pair) if pair else None
+        checked = checked_value(journal, self.check) if found is None else None
+        return found if checked is None else self._spike(Spike(journal, checked))
+
+    def _pair(self, this: int, other: int) -> Account | Rounding | None:
+        journal = self.journal
+        ways = [with_wasted(journal, [it]) for it in (this, other)]
+        kinds = [{journal.makers[it].kind for it in way - rest} for way, rest in (ways, ways[::-1])]
+        if ("step" in kinds[0]) != ("step" in kinds[1]) and not any(
+            journal.makers[it].kind == "step" for it in ways[0] & ways[1]
+        ):
+            return None  # A trained model's output, against its target.
+        jittered = self._run("noise", jitter_from=0) if self.subject else None
+        noise = noise_of(journal, jittered) if jittered else {}
+        sides = self.sides = Sides(*(Side(journal, self.source, it, noise) for it in ways))
+        if sides.are_equal(sides.this, this, other):
+            whole = Parting(sides, this, other)
+            moved = (sides.noise(sides.this, this, other) or 0) / (
+                journal.fingerprint(this).norm or 1
+            )
+            return Rounding(size_at(whole), moved) if jittered else None
+        self.starts = ([this], [other])
+        self.goals = [("the two values that the check compares agree", [this], [other])]
+        losses = first_losses_apart(sides, [this], [other])
+        if losses is not None and len(losses[0]) == len(losses[1]):
+            self.goals.append(("the first losses that differed agree", *losses))
+        sides = self.sides = Sides(*(replace(it) for it in (sides.this, sides.other)))
+        sides.minds_graph = losses is None and any("gradient" in it for it in kinds)
+        candidates = partings(sides, *(losses or self.starts))
+        if seeded := self._by_seeding(candidates[0]):
+            return seeded
+        if not any(sides.is_matched(sides.this, it) for it in ways[0]):
+            return None  # A result, against what it is expected to be.
+        return explained(candidates, self.runs, self if self.subject else None, self.message)
+
+    def _agreement_in(self, again: Journal | None) -> str:
+        for words, this, other in self.goals if again is not None else ():
+            assert again is not None
+            pairs = [
+                (self.journal.found_again(a, again), self.journal.found_again(b, again), a, b)
+                for a, b in zip(this, other, strict=True)
+            ]
+            if all(
+                one
+                and twin
+                and self.sides.are_close(
+                    one.fingerprint, twin.fingerprint, self.sides.noise(self.sides.this, a, b)
+                )
+                for one, twin, a, b in pairs
+            ):
+                return words
+        return ""
+
+    def agreement(self, side: Side, changes: list[Change]) -> str:
+        last = 2 * len(self.journal.entries)
+        return self._agreement_in(self._run("experiment", changes=tuple(changes), last_entry=last))
+
+    def values(self, side: Side, numbers: list[int]) -> list[Path]:
+        assert self.subject is not None
+        run = self.runs.one(
+            Plan(self.subject, "experiment", {**self.order, "keeps": tuple(numbers)})
+        )
+        return [run.file_of(it) for it in numbers]
+
+    def _by_seeding(self, parting: Parting) -> Account | None:
+        details = self.journal.details
+        for source in chance.generators(self.journal) if self.subject else ():
+            stack = details.sites[source.made]
+            again = self._run(
+                "experiment", seeded=(chance.place(stack),), last_entry=2 * len(details.entries)
+            )
+            if agreement := self._agreement_in(again):
+                line = self.source.line(stack, f"{chance.UNSEEDED} With a seed there, {agreement}.")
+                account = account_at(parting, Conviction(line, stack=stack), None)
+                return chance.with_program(account, source, self.journal, self.source, self.message)
+        return None
+
+    def _spike(self, spike: Spike) -> Account | None:
+        journal, first = self.journal, spike.first
+        if first is None or not journal.stack(journal.makers[first]):
+            return None
+        entry, earlier = journal.makers[first], spike.earlier(first)
+        stack, datum = journal.stack(entry), journal.data[first]
+        usual = min(earlier, key=lambda it: abs(journal.fingerprint(it).norm - spike.usual(first)))
+        limit = spike.high(first)
+        why = f"In step {entry.step:,} its `{entry.name}` gives {spike.leap(first):,.0f} times its usual size, from inputs of their usual size."
+        experiment = ""
+        if self.subject is not None:
+            change = Change(entry.serial, "clamp", entry.outputs.index(datum), limit)
+            order = {**self.order, "changes": (change,), "last_step": journal.entries[-1].step}
+            if self.runs.one(Plan(self.subject, "experiment", order)).outcome.passed:
+                experiment = f"With that result held within ±{limit:.3g}, as in the steps before, the check passes in that step."
+        line = self.source.line(stack, f"{why} {experiment or NOT_TESTED}")
+        is_guilty = experiment and entry.kind == "call"
+        history = [*spike.earlier(spike.checked), spike.checked]
+        norms = [(journal.makers[it].step, journal.fingerprint(it).norm) for it in history]
+        middle = spike.usual(spike.checked)
+        spread = sorted(abs(norm - middle) / max(norm, middle) for _, norm in norms)[
+            len(norms) // 2
+        ]
+        difference = Difference(
+            entry.step, journal.module(entry), in_words(datum), in_words(journal.data[usual]),
+            relative(datum.fingerprint, journal.fingerprint(usual)), None,
+            tuple((step, abs(norm - middle) / max(norm, middle), spread) for step, norm in norms),
+        )  # fmt: skip
+        steps = (
+            Step(
+                "leaps",
+                line.origin,
+                line.source,
+                f"it gives {difference.this}; in step {journal.makers[usual].step:,} it gave {difference.other}",
+            ),
+        )
+        return Account(
+            f"The checked value leaps in step {entry.step:,}, compared with the steps before.",
+            Conviction(line, stack=stack) if is_guilty else Conviction(suspects=(line,)),
+            steps, difference, self._spike_program(spike, first, usual), (line.origin,),
+        )  # fmt: skip
+
+    def _spike_program(self, spike: Spike, first: int, usual: int) -> list[str]:
+        """The line's calls, on that step's inputs and on a usual step's."""
+        journal, side = self.journal, Side(self.journal, self.source, set())
+        slices = []
+        for number in (first, usual):
+            made = {it.number for entry in spike.region(number) for it in entry.outputs}
+            slices.append(Slice(side, number, lambda it, made=made: it not in made))  # type: ignore[misc]
+            slices[-1].fill()
+        if first in slices[0].inputs or len(slices[0].inputs) != len(slices[1].inputs):
+            return []
+        names = {it: f"x{at}" for at, it in enumerate(sorted(slices[0].inputs), 1)}
+        parameters = ", ".join(names.values())
+        body = [
+            f"    {it.code}  # {self.source.origin(it.stack[0])}\n"
+            if it.stack
+            else f"    {it.code}\n"
+            for it in statements_of(slices[0], names, False, {})
+        ]
+        given = [
+            ", ".join(input_code(journal.data[it], True) for it in sorted(each.inputs))
+            for each in slices
+        ]
+        said = f", msg={self.message!r}" * bool(self.message)
+        return [
+            f"import torch\n\n\ndef size({parameters}):\n{''.join(body)}    return {names[first]}.norm()\n\n\n"
+            f"this = size({given[0]})\nusual = size({given[1]})\n"
+            f"torch.testing.assert_close(this, usual, rtol={LEAP - 1}, atol=0{said})\n"
+        ]

@@ -1,0 +1,147 @@
+"""From what a comparison has found to a result: run its program alone, and write the files."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from reducer import symptoms
+from reducer.pipeline import environment
+from reducer.pipeline.outputs import Outputs
+from reducer.pipeline.request import Request
+from reducer.probe.wire.job import Job
+from reducer.probe.wire.trace import Frame
+from reducer.program.program import Program
+from reducer.program.size import tokens
+from reducer.program.text import Text
+from reducer.progress import Progress
+from reducer.recording.file import Recording
+from reducer.recording.packages import versions_of
+from reducer.report.secrets import Secrets
+from reducer.result import Result, Verdict, _Details
+from reducer.runner.log import RunLog
+from reducer.runner.runner import Runner, Ticket
+from reducer.symptoms.base import Finding
+
+if TYPE_CHECKING:
+    from reducer.compare.account import Account
+    from reducer.compare.runs import Runs
+    from reducer.compare.sources import Source
+
+NOT_SMALL = "no small program showed the difference, so the result is not reduced"
+HOLDS_VALUES = "the result holds values recorded from the run; check that they are not private"
+
+
+@dataclass
+class Parted:
+    account: Account
+    source: Source
+    runs: Runs
+    log: RunLog
+    finding: Finding
+    whole: str = ""  # a program that needs the user's folder, for where no small one fails
+
+    @property
+    def is_settled(self) -> bool:
+        account = self.account
+        is_named = account.conviction.guilty or account.conviction.suspects
+        return bool(account.is_confirmed and account.programs and is_named)
+
+    def _failure(self, program: Program) -> Finding | None:
+        job = Job(self.runs.seconds, cold=True, as_user=True, is_original=True)
+        failure = symptoms.failure_of(self.runs.run(program, job, "verify"))
+        return failure if failure and failure.exception == "AssertionError" else None
+
+    def _verified(self, outputs: Outputs) -> tuple[str, Finding | None, bool]:
+        """The result, its failure in a fresh interpreter, and whether it is a small one."""
+        for code in map(outputs.secrets.hide_in_code, self.account.programs):
+            if failure := self._failure(Program.single(outputs.name, Text.new(code))):
+                return code, failure, True
+        original = self.source.program
+        if self.whole:
+            program = Program({outputs.name: Text.new(self.whole)}, (outputs.name,))
+            return self.whole, self._failure(program), False
+        from reducer.program.render import render
+
+        if self.finding.is_recorded or self.finding.symptom != "raises":
+            return "# No program that shows the difference could be written.\n", None, False
+        rendered = render(original, (), outputs.name)
+        return rendered.code, self._failure(rendered.program), False
+
+    def written(
+        self, request: Request, outputs: Outputs, ui: Progress, versions: Ticket | None
+    ) -> Result:
+        from reducer.pipeline.conclusion import with_conviction  # It needs libcst.
+
+        account, original, report = self.account, self.source.program, self.source.report
+        outputs.refuse_inputs(original.sources)
+        others = [request.against.command or ""] if request.against else []
+        outputs.secrets = Secrets(original.code, [*request.args, *others])
+        ui.hide = outputs.secrets.hide
+        conviction = account.conviction if request.fix else replace(account.conviction, fix=None)
+        ui.convicted(conviction)
+        ui.stage("running the result")
+        code, failure, is_small = self._verified(outputs)
+        if not is_small:
+            ui.notice(NOT_SMALL)
+        elif re.search(r"torch\.tensor\(\[+[-\d]", code):
+            ui.notice(HOLDS_VALUES)
+        before = sum(tokens(it.string) for it in original.sources.values())
+        seconds, is_own = time.monotonic() - request.began, self.finding.symptom == "raises"
+        history = [(0.0, 0, before), (seconds, self.log.count, tokens(code))]
+        result = Result(
+            source=code,
+            output=outputs.program,
+            complete=True,
+            executions=self.log.count,
+            seconds=seconds,
+            tokens_before=before,
+            tokens_after=tokens(code),
+            symptom=self.finding.symptom,
+            exception=self.finding.exception,
+            message=self.finding.message if is_own else account.summary,
+            backward_node=None,
+            origins=account.origins * is_small,
+            kind="difference",
+            summary=account.summary,
+            explanation=account.steps,
+            difference=account.difference,
+            verdict=Verdict("unknown", "no run shows which side is at fault"),
+            fix=None,
+            runs=1 if failure or is_small or "torch" in code else 0,
+            reproduced=int(failure is not None),
+            traceback=failure.traceback if failure else "",
+            needs=() if is_small else tuple(original.sources) * bool(self.whole),
+            needs_device=None,
+            torch_version=report.torch,
+            environment=environment.collected(versions),
+            notices=tuple(ui.notices),
+            runs_by_purpose=dict(self.log.by_purpose),
+            _details=_Details(
+                original, self.finding, history, request.command(), versions_of(report)
+            ),
+        )
+        result = outputs.write(with_conviction(result, conviction, request.fix))
+        ui.written(result)
+        return result
+
+
+def parted_in(recording: Recording, runner: Runner) -> Parted | None:
+    """A recording of a failed check, from a test or a notebook's cell."""
+    finding = recording.finding
+    frame: Frame | None = next((it for it in finding.stack if it.is_users), None)
+    if recording.journal is None or finding.trace.marks or frame is None:
+        return None
+    from reducer.compare.account import Account
+    from reducer.compare.journal import Journal
+    from reducer.compare.runs import Runs
+    from reducer.compare.sources import Source
+    from reducer.compare.within import Within
+
+    runs = Runs(runner.run, runner.caches, runner.width)
+    source = Source(recording.quoted_program(), finding.report)
+    within = Within(runs, None, source, (frame,), finding.message)
+    found = within.run(Journal.of(recording.journal))
+    return Parted(found, source, runs, runner.log, finding) if isinstance(found, Account) else None

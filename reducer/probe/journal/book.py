@@ -1,0 +1,173 @@
+"""The entries of a journal, and which value each tensor holds at present."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from types import FrameType
+from typing import Any, Callable, NamedTuple
+
+import torch
+
+from .. import PACKAGE, frames
+from ..record import sites
+from ..record.events import key_of
+from ..wire.journal import Datum, Details, Entry, Order
+from .changes import Changes
+from .fingerprints import datum_of, has_values
+
+MOST_ENTRIES = 60_000
+WRAPPERS = ("torch._tensor", "torch.overrides", f"{PACKAGE}.record.recorder")
+
+
+class Known(NamedTuple):
+    tensor: Any  # a weak reference
+    datum: Datum
+    version: int
+    write: int  # the latest value that had been written to its storage
+
+
+def _storage_of(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr()) if tensor.layout is torch.strided else 0
+
+
+def _node_of(tensor: Any) -> Any:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # A view that was made under `no_grad`, and written since.
+        return None
+
+
+def version_of(tensor: Any) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+class Book:
+    """Its callers have turned off all function modes."""
+
+    def __init__(self, order: Order, stop: Callable[[], Any]) -> None:
+        self.order, self.stop, self.details = order, stop, Details()
+        self.changes = Changes(order)
+        self.is_recording = True
+        self.step = self.elements = self.values = 0
+        self.backward = -1  # the serial of the pass that is running
+        self._known: dict[int, Known] = {}
+        self._writes: dict[int, int] = {}  # by storage
+        self._sites: dict[Any, int] = {}
+        self._modules: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.names: dict[int, str] = {}  # of parameters, by their key
+
+    def site(self, frame: FrameType | None) -> int:
+        return self._number_of(sites.at(frame).site.stack)
+
+    def _number_of(self, stack: Any) -> int:
+        if stack not in self._sites:
+            self._sites[stack] = len(self.details.sites)
+            self.details.sites.append(stack)
+        return self._sites[stack]
+
+    def is_by_user(self, frame: FrameType | None) -> bool:
+        """Whether the nearest caller outside torch's wrappers of methods is the user's own code."""
+        while frame is not None and frame.f_globals.get("__name__") in WRAPPERS:
+            frame = frame.f_back
+        where = frames.place(frame.f_code.co_filename) if frame else None
+        return bool(where and where[1])
+
+    def module_number(self, module: Any) -> int:
+        if type(module).__hash__ is None:
+            return -1
+        if module not in self._modules:
+            self._modules[module] = len(self.details.modules)
+            self.details.modules.append("")
+        return self._modules[module]
+
+    def _running_module(self, frame: Any, depth: int) -> int:
+        for _ in range(depth):
+            frame = frame.f_back
+        outermost = frame.f_locals["self"]
+        number = self.module_number(outermost)
+        if number >= 0 and not self.details.modules[number]:
+            while frame is not None:
+                if frame.f_code is sites.CALLS_A_MODULE:
+                    outermost = frame.f_locals["self"]
+                frame = frame.f_back
+            for name, module in outermost.named_modules():
+                kind, at = type(module).__name__, self.module_number(module)
+                if at >= 0:
+                    self.details.modules[at] = f"{name} ({kind})" if name else kind
+            self.names.update({key_of(it): name for name, it in outermost.named_parameters()})
+        return number
+
+    def add(self, kind: str, name: str, inputs: tuple[int, ...] = (), site: int = -1) -> Entry:
+        entries, frame = self.details.entries, sys._getframe(1)
+        if len(entries) == self.order.last_entry:
+            self.stop()
+        entry = Entry(len(entries), kind, name, site, self.step, inputs, backward=self.backward)
+        if site < 0:
+            known = sites.at(frame)
+            entry.site = self._number_of(known.site.stack)
+            if known.module_depth >= 0:
+                entry.module = self._running_module(frame, known.module_depth)
+        entries.append(entry)
+        if len(entries) >= MOST_ENTRIES:
+            self.is_recording, self.details.is_cut_short = False, True
+        return entry
+
+    def put(self, entry: Entry, tensor: Any, is_written: bool = False) -> Datum:
+        """From now on the tensor holds a new value, which this entry has made."""
+        known, number = self.known(tensor), self.values
+        datum = datum_of(tensor, number, known.datum.tensor if known else number)
+        self.values, self.elements = number + 1, self.elements + tensor.numel()
+        entry.outputs += (datum,)
+        self.changes.keep(number, tensor)
+        storage = _storage_of(tensor)
+        if is_written:
+            self._writes[storage] = number
+        write = self._writes.get(storage, -1)
+        self._known[key_of(tensor)] = Known(weakref.ref(tensor), datum, version_of(tensor), write)
+        node = _node_of(tensor) if entry.grad_off < 0 else None
+        if node is not None:
+            node.metadata.setdefault("journal", {}).setdefault(
+                tensor.output_nr, (number, entry.site, entry.module)
+            )
+        return datum
+
+    def known(self, tensor: Any) -> Known | None:
+        found = self._known.get(key_of(tensor))
+        return found if found is not None and found.tensor() is tensor else None
+
+    def value_of(self, tensor: Any) -> int:
+        """Its number. What has happened to the tensor unseen gets an entry of its own."""
+        if not has_values(tensor):
+            return -1
+        known, write = self.known(tensor), self._writes.get(_storage_of(tensor), -1)
+        node = _node_of(tensor)
+        if known is None:
+            entry = self.add("input", "input")
+            self.changes.in_place(entry, tensor)
+        elif known.version != version_of(tensor) or known.write != write:
+            writes = (write,) * (known.write != write)
+            entry = self.add("changed", "changed", (known.datum.number, *writes))
+        elif node is not None and "journal" not in node.metadata:
+            name = node.name().replace("Backward", "")
+            entry = self.add("function", name, (known.datum.number, *self._operands(node)))
+        elif tensor.requires_grad != known.datum.requires_grad:
+            entry = self.add("changed", "requires_grad", (known.datum.number,))
+        else:
+            return known.datum.number
+        return self.put(entry, tensor).number
+
+    def _operands(self, node: Any) -> list[int]:
+        found = []
+        for child, place in node.next_functions:
+            known = self.known(child.variable) if hasattr(child, "variable") else None
+            if known is not None:
+                found.append(known.datum.number)
+            elif child is not None and place in child.metadata.get("journal", ()):
+                found.append(child.metadata["journal"][place][0])
+        return found
+
+    def forget_values(self) -> None:
+        """After steps that were not recorded, no tensor is known to hold what it did."""
+        self._known.clear()
+        self._writes.clear()

@@ -1,0 +1,99 @@
+"""What an experiment does to a run: it changes chosen entries, or moves all results by a rounding."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from ..wire.journal import Change, Entry, Order, epsilon_of
+from .fingerprints import WIDTH, has_values, weights
+
+# A rewrite rounds several times where the original rounds once. Half precision has no room for that.
+ROUNDINGS, ROUNDINGS_IN_HALVES = 4, 0.6
+SAMPLED = 64  # elements
+
+
+class Changes:
+    def __init__(self, order: Order) -> None:
+        self.order, self.kept, self.jitters = order, set(order.keeps), 0
+        self.at = {it.serial: it for it in order.changes}
+
+    def keep(self, number: int, tensor: Any) -> None:
+        if number in self.kept:
+            torch.save(
+                tensor.detach().cpu().clone(), os.path.join(self.order.folder, f"{number}.pt")
+            )
+
+    def applied(self, entry: Entry, tensor: Any, output: int = 0) -> Any:
+        """The tensor that the program gets in this one's place. Gradients pass as they did."""
+        change = self.at.get(entry.serial)
+        if (
+            change is None
+            or change.output != output
+            or change.how in ("arguments", "skip", "enable")
+        ):
+            return tensor
+        if change.how == "scale":
+            return tensor * change.amount
+        if change.how == "clamp":
+            return tensor.clamp(-change.amount, change.amount)
+        new = _fitted(torch.load(change.given[0], weights_only=True), tensor.detach(), change)
+        if not tensor.requires_grad:
+            return new
+        finite = tensor.nan_to_num(0, 0, 0)
+        return new + (finite - finite.detach())
+
+    def in_place(self, entry: Entry, tensor: Any) -> None:
+        changed = self.applied(entry, tensor)
+        if changed is not tensor:
+            tensor.data.copy_(changed.detach())
+
+    def jitter(self, tensor: Any, step: int) -> None:
+        start = self.order.jitter_from
+        if start is None or step < start or not tensor.is_floating_point():
+            return
+        if not has_values(tensor) or tensor.layout is not torch.strided:
+            return
+        count = tensor.numel()
+        if not count or 0 in tensor.stride() or tensor.is_inference() != _is_inferring():
+            return
+        values = tensor.data
+        flat = values.as_strided((count,), (1,)) if _is_dense(values) else None
+        sample = values if flat is None else flat[:: count // SAMPLED | 1]
+        if flat is None or torch.equal(sample, sample.round()):  # Masks and counts are exact.
+            return
+        epsilon = epsilon_of(str(tensor.dtype).rpartition(".")[2])
+        size = epsilon * (ROUNDINGS if epsilon < 1e-5 else ROUNDINGS_IN_HALVES)
+        self.jitters += 1
+        offset = self.jitters * 37 % WIDTH
+        pattern = weights(2 * WIDTH, flat.device, torch.float32, 3)[offset : offset + WIDTH, 0]
+        pattern, whole = pattern.to(flat.dtype), count - count % WIDTH
+        for part in (flat[:whole].view(-1, WIDTH), flat[whole:][None]):
+            if part.numel():
+                part.addcmul_(part, pattern[: part.shape[1]], value=size)
+
+
+def _is_inferring() -> bool:
+    return bool(torch.is_inference_mode_enabled())
+
+
+def _is_dense(tensor: Any) -> bool:
+    """Whether its elements fill one stretch of memory, in any order."""
+    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return bool(reach + 1 == tensor.numel())
+
+
+def _fitted(new: Any, old: Any, change: Change) -> Any:
+    """Where one is a batch and the other a part of it, only that part is taken or put."""
+    new, first = new.to(old.device, old.dtype), int(change.amount)
+    if new.numel() == old.numel():
+        return new.reshape(old.shape)
+    small = min(new, old, key=torch.numel).shape
+    part = (slice(first, first + small[0]), *map(slice, small[1:]))
+    if new.numel() > old.numel():
+        return new[part].clone()
+    whole = old.clone()
+    whole[part] = new
+    return whole

@@ -1,0 +1,38 @@
+"""The Python numbers that the names in a failed check held."""
+
+from __future__ import annotations
+
+import linecache
+import numbers
+import re
+from typing import Any
+
+from .. import frames
+
+LINES_AROUND, MOST_NUMBERS = 2, 10_000
+
+
+def _numbers_in(value: Any) -> list[float]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    items = value[-MOST_NUMBERS:] if isinstance(value, (list, tuple)) else [value]
+    found = [float(it) for it in items if isinstance(it, numbers.Real) and not isinstance(it, int)]
+    return found if len(found) == len(items) and all(abs(it) < 1e300 for it in found) else []
+
+
+def compared_by(error: BaseException) -> list[list[float]]:
+    traceback, innermost = error.__traceback__, None
+    while traceback is not None:
+        where = frames.place(traceback.tb_frame.f_code.co_filename)
+        innermost = traceback if where and where[1] else innermost
+        traceback = traceback.tb_next
+    if innermost is None:
+        return []
+    frame, line = innermost.tb_frame, innermost.tb_lineno
+    text = linecache.getline(frame.f_code.co_filename, line)
+    if text.lstrip().startswith("raise"):  # Its condition stands above it.
+        lines = range(max(1, line - LINES_AROUND), line)
+        text = "".join(linecache.getline(frame.f_code.co_filename, it) for it in lines) + text
+    scope = {**frame.f_globals, **frame.f_locals}
+    names = dict.fromkeys(it for it in re.findall(r"(?<![\w.])[^\W\d]\w*", text) if it in scope)
+    return list(filter(None, (_numbers_in(scope[it]) for it in names)))

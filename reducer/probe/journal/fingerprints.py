@@ -1,0 +1,100 @@
+"""A few numbers that stand for a tensor. Callers have turned off all function modes."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import math
+import struct
+from typing import Any
+
+import torch
+
+from ..wire.journal import PROJECTIONS, Datum, Fingerprint
+
+WIDTH, MOST_IN_DOUBLES = 4096, 1 << 16  # elements
+MOST_CONTENTS, MOST_WHOLE_CONTENTS, MOST_ROWS, LARGEST_WITH_ROWS = 128, 512, 2048, 1 << 21
+HUGE = 1e150  # Its square still fits a double.
+
+
+@functools.lru_cache(maxsize=None)
+def _table(rows: int, seed: int) -> Any:
+    """The same on every machine and release of torch, which its generators are not."""
+    with torch.inference_mode(False):
+        x = torch.arange(rows * PROJECTIONS, device="cpu") + seed * 7_654_321
+        for _ in range(3):
+            x = ((x ^ (x >> 15)) * 1_664_525 + 1_013_904_223) % 2**31
+        return (x.double() / 2**30 - 1).view(rows, PROJECTIONS) * math.sqrt(3)
+
+
+@functools.lru_cache(maxsize=1024)
+def weights(count: int, device: Any, dtype: Any, seed: int = 1) -> Any:
+    """A shorter table is the start of a longer one, so zeros at a tensor's end change nothing."""
+    with torch.inference_mode(False):
+        return _table(max(WIDTH, 1 << (count - 1).bit_length()), seed)[:count].to(device, dtype)
+
+
+def has_values(tensor: Any) -> bool:
+    """Sharded, nested and traced tensors have none that can be read here without a side effect."""
+    return (
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    )
+
+
+def _plain(tensor: Any) -> Any:
+    tensor = tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense()
+    tensor = tensor.cpu() if tensor.device.type == "mps" else tensor  # It has no doubles.
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _measure(flat: Any) -> list[float]:
+    """The norm, then the projections."""
+    count, device = flat.numel(), flat.device
+    if count <= WIDTH:
+        flat = flat.double()
+        return [flat.norm().item(), *(flat @ weights(count, device, flat.dtype)).tolist()]
+    is_large = count > MOST_IN_DOUBLES and device.type == "cpu" and flat.dtype != torch.float64
+    flat = flat.float() if is_large else flat.double()
+    whole = count - count % WIDTH
+    rows, rest = flat[:whole].view(-1, WIDTH), flat[whole:]
+    with torch._C._DisableAutocast():
+        parts = torch.cat([rows @ weights(WIDTH, device, flat.dtype),
+                           rest[None] @ weights(len(rest), device, flat.dtype)])  # fmt: skip
+    sums = (parts.double() * weights(len(parts), device, torch.float64, 2)).sum(0)
+    norm = torch.cat([rows.norm(dim=1), rest.norm()[None]]).double().norm()
+    return [norm.item(), *sums.tolist()]
+
+
+def fingerprint_of(tensor: Any) -> Fingerprint:
+    flat, odd = _plain(tensor).reshape(-1), 0
+    numbers = _measure(flat)
+    if not math.isfinite(sum(numbers)):
+        odd = int((~flat.isfinite()).sum())
+        numbers = _measure(flat.double().nan_to_num(0, 0, 0).clamp(-HUGE, HUGE))
+    dtype = str(tensor.dtype).rpartition(".")[2]
+    return Fingerprint(tuple(tensor.shape), dtype, numbers[0], tuple(numbers[1:]), odd)
+
+
+def _rows(plain: Any) -> str:
+    """By these, a sample is found in a batch. A vector's rows are its elements."""
+    width = plain.shape[-1] if plain.dim() > 1 else 1
+    count = plain.numel() // max(width, 1)
+    if not 0 < count <= MOST_ROWS or plain.numel() > LARGEST_WITH_ROWS or not plain.dim():
+        return ""
+    rows = plain.reshape(count, width).double() @ weights(width, plain.device, torch.float64)[:, 0]
+    packed = struct.pack(f"{count}f", *rows.float().nan_to_num(0, 0, 0).tolist())
+    return base64.b64encode(packed).decode()
+
+
+def datum_of(tensor: Any, number: int, identity: int) -> Datum:
+    datum, plain = Datum(number, fingerprint_of(tensor), identity), _plain(tensor)
+    datum.requires_grad, datum.rows = tensor.requires_grad, _rows(plain)
+    is_whole = not plain.is_floating_point()
+    if 0 < plain.numel() <= (MOST_WHOLE_CONTENTS if is_whole else MOST_CONTENTS):
+        datum.contents = "" if tensor.is_complex() else repr(plain.tolist())
+    elif is_whole and plain.numel():
+        datum.bounds = (int(plain.long().min()), int(plain.long().max()))
+    return datum

@@ -1,0 +1,68 @@
+"""Note the line that sets each plain attribute of a module, and each option of an optimizer."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Callable
+
+import torch
+
+from ..record.recorder import is_compiling
+from ..wire.journal import Setting
+from . import arguments, updates
+from .book import Book
+
+PLAIN = (int, float, bool, str, tuple)
+
+
+def _after(owner: Any, name: str, action: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if not is_compiling():
+            action(*args)
+        return result
+
+    setattr(owner, name, followed)
+
+
+class Settings:
+    """Only the latest value of each is kept, and the values that recorded steps have used."""
+
+    def __init__(self, book: Callable[[], Book | None]) -> None:
+        self.book = book
+        self.latest: dict[tuple[int, str], Setting] = {}
+        schedulers = torch.optim.lr_scheduler
+        _after(torch.nn.Module, "__setattr__", self._on_attribute)
+        _after(torch.optim.Optimizer, "__init__", self._on_optimizer)
+        _after(torch.optim.Optimizer, "load_state_dict", self._on_optimizer)
+        _after(schedulers.LRScheduler, "step", lambda it, *_: self._on_optimizer(it.optimizer))
+
+    def _note(self, book: Book, module: int, name: str, value: str) -> None:
+        site, details = book.site(sys._getframe(1)), book.details
+        setting = Setting(name, value, site, len(details.entries) - 1, module)
+        if book.is_recording:
+            details.settings.append(setting)
+        else:
+            self.latest[module, name] = setting
+
+    def _on_attribute(self, module: Any, name: str, value: Any) -> None:
+        book = self.book()
+        if book is not None and type(value) in PLAIN:
+            self._note(book, book.module_number(module), name, arguments.spelled(value, []))
+
+    def _on_optimizer(self, optimizer: Any, *_: Any) -> None:
+        book = self.book()
+        for at, group in enumerate(optimizer.param_groups if book else ()):
+            with torch._C.DisableTorchFunction():
+                options = updates.options_of(optimizer, group)
+            for name, value in options.items():
+                assert book is not None
+                self._note(book, -1 - at, name, value)
+
+    def catch_up(self, book: Book) -> None:
+        book.details.settings.extend(self.latest.values())
+        self.latest.clear()

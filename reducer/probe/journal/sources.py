@@ -1,0 +1,114 @@
+"""Note where a run takes chance from outside torch, and seed such a source for an experiment."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sys
+from typing import Any, Callable
+
+from .. import imports
+from ..wire.journal import Source
+from . import arguments
+from .book import Book
+
+DRAWS = (
+    "random", "uniform", "randint", "randrange", "gauss", "choice", "choices", "sample", "shuffle",
+    "rand", "randn", "normal", "standard_normal", "integers", "permutation", "beta", "binomial",
+    "poisson",
+)  # fmt: skip
+MOST_SOURCES = 100
+
+
+class Sources:
+    def __init__(self, book: Callable[[], Book | None]) -> None:
+        self.book = book
+        self.made_at = -1  # the site of the latest generator without a seed
+        self._watch(random, "random", "random.")
+        self._watch_instances()
+        imports.when_imported("numpy.random", self._on_numpy)
+
+    def _on_numpy(self, module: Any) -> None:
+        self._watch(module, "numpy", "numpy.random.")
+        make, entropy = module.default_rng, module.bit_generator.randbits
+
+        def noting(name: str) -> Any:
+            def draw(generator: Any, *args: Any, **kwargs: Any) -> Any:
+                code = f"numpy.random.default_rng().{name}"
+                self._note("generator", generator.made_at, code, args, kwargs)
+                return getattr(module.Generator, name)(generator, *args, **kwargs)
+
+            return draw
+
+        draws = {it: noting(it) for it in DRAWS if hasattr(module.Generator, it)}
+        generator = type("Generator", (module.Generator,), draws)
+
+        @functools.wraps(make)
+        def default_rng(seed: Any = None) -> Any:
+            if seed is not None:
+                return make(seed)
+            made = generator(make().bit_generator)
+            made.made_at = self.made_at
+            return made
+
+        module.default_rng = default_rng
+        module.bit_generator.randbits = lambda bits: 0 if self._is_seeded() else entropy(bits)
+
+    def _watch_instances(self) -> None:
+        initialise = random.Random.__init__
+
+        def noting(made_at: int, name: str, draw: Any, *args: Any, **kwargs: Any) -> Any:
+            self._note("generator", made_at, f"random.Random().{name}", args, kwargs)
+            return draw(*args, **kwargs)
+
+        def initialising(generator: Any, x: Any = None) -> None:
+            is_unseeded = x is None and type(generator) is random.Random
+            initialise(generator, 0 if is_unseeded and self._is_seeded() else x)
+            for name in (it for it in DRAWS if is_unseeded and hasattr(generator, it)):
+                draw = functools.partial(noting, self.made_at, name, getattr(generator, name))
+                setattr(generator, name, draw)
+
+        random.Random.__init__ = initialising  # type: ignore[assignment]
+
+    def _watch(self, module: Any, kind: str, prefix: str) -> None:
+        def noting(name: str, draw: Any) -> Any:
+            @functools.wraps(draw)
+            def noted(*args: Any, **kwargs: Any) -> Any:
+                self._note(kind, -1, prefix + name, args, kwargs)
+                return draw(*args, **kwargs)
+
+            noted.__module__, noted.__qualname__ = module.__name__, name  # For pickle.
+            return noted
+
+        for name in (it for it in DRAWS if hasattr(module, it)):
+            setattr(module, name, noting(name, getattr(module, name)))
+
+    def _is_seeded(self) -> bool:
+        """Note that a generator is made without a seed. Does an experiment give it one?"""
+        book, self.made_at = self.book(), -1
+        if book is None or len(book.details.sources) > MOST_SOURCES:
+            return False
+        site = book.site(sys._getframe(1))
+        stack = book.details.sites[site]
+        if not stack:
+            return False
+        self.made_at = site
+        if all(it.made != site for it in book.details.sources):
+            book.details.sources.append(Source("generator", site))
+        return f"{stack[0].path}:{stack[0].line}" in (book.order.seeded or ())
+
+    def _note(self, kind: str, made: int, function: str, args: Any, kwargs: Any) -> None:
+        book = self.book()
+        if book is None or (kind == "generator" and made < 0):
+            return
+        sources = book.details.sources
+        if any(it[:2] == (kind, made) and it.drawn >= 0 for it in sources):
+            return
+        site, given = (
+            book.site(sys._getframe(1)),
+            ", ".join(arguments.spelled_all(args, kwargs, [])),
+        )
+        if book.details.sites[site]:
+            code = "" if "?" in given or "$" in given else f"{function}({given})"
+            sources[:] = [it for it in sources if it[:2] != (kind, made)]
+            sources.append(Source(kind, made, site, code))

@@ -1,0 +1,59 @@
+"""Enter an optimizer's step into the journal, as one entry for each parameter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..wire.journal import Entry
+from . import arguments
+from .book import Book
+from .fingerprints import has_values
+
+
+def is_torchs(optimizer: Any) -> bool:
+    """Any other optimizer's step is recorded call by call."""
+    return type(optimizer).__module__.startswith("torch.optim")
+
+
+def options_of(optimizer: Any, group: dict[str, Any]) -> dict[str, str]:
+    values = {it: group[it] for it in optimizer.defaults if it in group}
+    plain = {key: it.item() if isinstance(it, torch.Tensor) else it for key, it in values.items()}
+    return {key: arguments.spelled(it, []) for key, it in plain.items()}
+
+
+def _state_of(optimizer: Any, parameter: Any) -> dict[str, Any]:
+    state = optimizer.state.get(parameter, {})
+    return {key: it for key, it in state.items() if isinstance(it, torch.Tensor)}
+
+
+def begin(book: Book, optimizer: Any) -> list[tuple[Entry, Any]]:
+    """Each entry's arguments are the parameter, its gradient, its state, and then the options."""
+    begun = []
+    for group in optimizer.param_groups:
+        options = [f"{key}={it}" for key, it in options_of(optimizer, group).items()]
+        for parameter in group["params"]:
+            if parameter.grad is None or not has_values(parameter) or not book.is_recording:
+                continue
+            state = _state_of(optimizer, parameter)
+            tensors = (parameter, parameter.grad, *state.values())
+            entry = book.add("step", type(optimizer).__name__, tuple(map(book.value_of, tensors)))
+            held = ", ".join(f"{key!r}: ${at}" for at, key in enumerate(state, 2))
+            entry.arguments = ("$0", "$1", f"{{{held}}}", *options)
+            entry.spelling = f"torch.optim.{entry.name}"
+            change = book.changes.at.get(entry.serial)
+            if change is not None and change.how == "arguments":
+                group.update(arguments.evaluated(change.given[3:], [])[1])
+            begun.append((entry, parameter))
+    return begun
+
+
+def end(book: Book, optimizer: Any, begun: list[tuple[Entry, Any]]) -> None:
+    for entry, parameter in begun:
+        book.changes.in_place(entry, parameter)
+        book.put(entry, parameter, is_written=True)
+        entry.paths = ("$0",)
+        for key, tensor in _state_of(optimizer, parameter).items():
+            book.put(entry, tensor, is_written=True)
+            entry.paths += (f"[{key!r}]",)

@@ -1,0 +1,114 @@
+"""Keep a journal of the run, as `Job.journal` orders it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from typing import TYPE_CHECKING, Any, Iterator
+
+from .. import chance, imports, session
+from ..wire.journal import Order
+from ..wire.report import Report
+from . import steps
+
+if TYPE_CHECKING:
+    from ..journal.book import Book
+    from ..journal.keeper import Keeper
+
+keeper: Keeper | None = None
+_installed: list[Any] = []
+
+
+def _book() -> Book | None:
+    return keeper.book if keeper is not None else None
+
+
+def _passed_on(name: str) -> Any:
+    return lambda *given: keeper and getattr(keeper, name)(*given)
+
+
+@contextlib.contextmanager
+def _during_backward() -> Iterator[None]:
+    """A mode is off while it handles a call, and a custom Function's backward must be seen."""
+    import torch
+
+    calls = keeper.calls if keeper is not None and keeper.book.is_recording else None
+    is_on = calls is None or calls in torch.overrides._get_current_function_mode_stack()
+    with contextlib.nullcontext() if is_on or calls is None else calls:
+        yield
+
+
+def _install(torch: Any, order: Order) -> None:
+    from ..journal.settings import Settings
+    from ..journal.sources import Sources
+
+    _installed.append(Settings(_book))
+    if order.seeded is not None:
+        _installed.append(Sources(_book))
+    for name in ("before_backward", "after_backward", "before_step", "after_step"):
+        getattr(steps, name).append(_passed_on(name))
+    steps.around_backward.append(_during_backward)
+    os.register_at_fork(after_in_child=_in_child)
+    save, enter = torch.save, torch.autocast.__enter__
+
+    @functools.wraps(save)
+    def saving(obj: Any, *args: Any, **kwargs: Any) -> Any:
+        if keeper is not None and not steps.is_telling and not keeper.order.keeps:
+            steps.tell(torch, [keeper.on_saved], obj)
+        return save(obj, *args, **kwargs)
+
+    @functools.wraps(enter)
+    def entering(context: Any) -> Any:
+        if keeper is not None and not torch._C._is_any_autocast_enabled():
+            keeper.calls.autocast_block += 1
+        return enter(context)
+
+    torch.save, torch.autocast.__enter__ = saving, entering
+
+
+def _in_child() -> None:
+    """A data worker is no part of the journal."""
+    global keeper
+    if keeper is not None:
+        keeper.calls.is_off, keeper = True, None
+
+
+def begin(order: Order) -> None:
+    """Once torch is imported."""
+    global keeper
+    import torch
+
+    from ..journal.keeper import Keeper
+
+    steps.start()
+    if not _installed:
+        _install(torch, order)
+    keeper = Keeper(order, session.stop, _installed[0].catch_up)
+    keeper.calls.__enter__()
+
+
+def start() -> None:
+    order = Order.parse(session.request.job.journal)
+    chance.seed_apart(order.unseeded)
+    imports.when_imported("torch", lambda _: begin(order))
+
+
+def end(error: BaseException | None) -> str:
+    """Write the journal. Returns what went wrong with it, if anything."""
+    global keeper
+    if keeper is None:
+        return ""
+    import torch
+
+    from ..journal.failed_check import compared_by
+
+    closing, keeper = keeper, None
+    closing.book.details.compared = compared_by(error) if error is not None else []
+    with torch._C.DisableTorchFunction():
+        closing.close()
+    return closing.calls.problem
+
+
+def finish(report: Report) -> None:
+    report.probe_error = end(session.ending_error) or report.probe_error

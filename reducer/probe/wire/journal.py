@@ -1,0 +1,168 @@
+"""The journal of a run: fingerprints of what each step yields, and of every call in a few steps."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .trace import Stack
+
+# These set their first operand without reading it.
+OVERWRITES = (
+    "copy_", "zero_", "fill_", "uniform_", "normal_", "bernoulli_", "kaiming_uniform_",
+    "constant_", "random_", "exponential_",
+)  # fmt: skip
+RANDOM = r"(?:^|_)(?:rand\w*|uniform|normal|bernoulli|multinomial|\w*dropout\w*|rrelu|gumbel|poisson|exponential)(?:_|$)"
+PROJECTIONS = 4
+EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float64": 2.0**-52, "complex128": 2.0**-52}
+
+
+def epsilon_of(dtype: str) -> float:
+    """The relative size of one rounding. Whole numbers have none."""
+    return EPSILON.get(dtype, 2.0**-23) if "float" in dtype or "complex" in dtype else 0.0
+
+
+class Fingerprint(NamedTuple):
+    """Two tensors' projections are about as far apart as the tensors themselves."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    norm: float
+    projections: tuple[float, ...]
+    odd: int = 0  # NaNs and infinities, which the other fields take as zero
+
+
+@dataclass(eq=False)
+class Datum:
+    """A tensor's value at one moment."""
+
+    number: int
+    fingerprint: Fingerprint
+    tensor: int = -1  # shared by the values that one tensor holds in turn
+    requires_grad: bool = False
+    contents: str = ""  # as a literal, if it is small
+    rows: str = ""  # one projection of each row, as packed floats in base64
+    bounds: tuple[int, int] | None = None  # of whole numbers
+
+
+@dataclass(eq=False)
+class Entry:
+    """One thing that happened. Its kind is one of these:
+
+    call, a torch call; input, a tensor of unknown origin; changed, one that was written through
+    another; function, the result of a custom Function; backward, a pass; gradient, of its one input;
+    accumulate, a gradient added to `.grad`; clear, a `.grad` dropped; step, one parameter's update;
+    read, a value that leaves torch.
+    """
+
+    serial: int
+    kind: str
+    name: str
+    site: int
+    step: int
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[Datum, ...] = ()
+    spelling: str = ""  # a dotted name, `.method` or `attribute`
+    arguments: tuple[str, ...] = ()  # as source, with `$0` for the first input
+    defaults: tuple[int, ...] = ()  # the places of arguments that need not be written
+    paths: tuple[str, ...] = ()  # of the outputs in the result: `[0]`, or `$1` where it is written
+    module: int = -1
+    backward: int = -1  # the serial of the pass that was running
+    grad_off: int = -1  # the site where autograd was turned off
+    autocast: str = ""  # its arguments
+    autocast_block: int = 0
+    dropped: int = -1  # the value that it has overwritten
+
+
+class Setting(NamedTuple):
+    """A plain attribute of a module, or an option of an optimizer, as it was set."""
+
+    name: str
+    value: str
+    site: int
+    serial: int  # of the latest entry before it
+    module: int = -1
+
+
+class Source(NamedTuple):
+    """A source of chance outside torch, and its first draw."""
+
+    kind: str  # generator, random or numpy
+    made: int  # sites
+    drawn: int = -1
+    code: str = ""  # of the draw, where its arguments are plain
+
+
+class Yield(NamedTuple):
+    """Something that a step is for."""
+
+    kind: str  # loss, read, initial, gradient or parameter
+    key: int  # a parameter's number, or a site
+    fingerprint: Fingerprint
+    datum: int = -1  # where the step is recorded in full
+
+
+@dataclass
+class Step:
+    """It ends when an optimizer steps; without one, when the gradients are cleared."""
+
+    number: int
+    yields: list[Yield] = field(default_factory=list)
+    is_recorded: bool = False
+
+
+@dataclass
+class Details:
+    """The steps that were recorded in full."""
+
+    entries: list[Entry] = field(default_factory=list)
+    sites: list[Stack] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+    parameters: dict[int, str] = field(default_factory=dict)  # names
+    settings: list[Setting] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    compared: list[list[float]] = field(default_factory=list)  # what a failed check's names held
+    seeds: list[tuple[int, int]] = field(default_factory=list)  # torch's, each from this serial on
+    steps: int = 0
+    is_cut_short: bool = False  # a step had more calls than are kept
+    rank: int = 0
+
+
+@dataclass
+class Kept:
+    """A whole journal, as a recording holds it."""
+
+    details: Details
+    steps: list[Step]
+
+
+class Change(NamedTuple):
+    """An experiment at one entry."""
+
+    serial: int
+    how: str  # replace, arguments, scale, clamp, skip, or enable (autograd)
+    output: int = 0
+    amount: float = 0.0  # for `replace`: the first row to take, or to put
+    given: tuple[str, ...] = ()  # arguments, or the file with the new value
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a run's journal should hold."""
+
+    folder: str
+    records: tuple[int, ...] | None = None  # steps; by default the first few
+    records_all: bool = False  # as far as the limit on entries allows
+    last_step: int | None = None  # the run ends after these
+    last_entry: int | None = None
+    jitter_from: int | None = None  # from this step on, move results by about one rounding
+    keeps: tuple[int, ...] = ()  # values to save, as `<number>.pt` in the folder
+    changes: tuple[Change, ...] = ()
+    seeded: tuple[str, ...] | None = None  # note sources of chance, and seed those at these lines
+    unseeded: tuple[str, ...] = ()  # sources of chance that get another seed than the job's
+
+    @staticmethod
+    def parse(text: str) -> Order:
+        data = json.loads(text)
+        return Order(**{**data, "changes": tuple(Change(*it) for it in data.get("changes", ()))})
