@@ -20,6 +20,7 @@ from reducer.command import clear_errors
 from reducer.errors import InputError
 from reducer.probe.wire import dumps
 from reducer.probe.wire.job import Job, Place, Request
+from reducer.probe.wire.journal import Order
 from reducer.recording.signals import Relay
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ POLL_SECONDS = 0.2
     "--from-step", type=click.IntRange(0), metavar="N", help="Record from this backward pass on."
 )
 @click.option("--no-values", is_flag=True, help="Leave the values of tensors out.")
+@click.option(
+    "--fingerprints", is_flag=True, help="Record any run, to compare it with another's recording."
+)
 @click.version_option(package_name="autograd-reducer")
 def main(
     command: tuple[str, ...],
@@ -58,6 +62,7 @@ def main(
     checks: tuple[str, ...],
     from_step: int | None,
     no_values: bool,
+    fingerprints: bool,
 ) -> None:
     """Run COMMAND as it is, and leave a recording if it fails. `reduce FILE.rec` reduces that."""
     with (
@@ -66,13 +71,22 @@ def main(
     ):
         if not output.absolute().parent.is_dir() or output.is_dir() or output.suffix != ".rec":
             raise InputError(f"cannot write {output}: name a .rec file in a folder that exists")
+        if fingerprints and (checks or no_values):
+            raise InputError("--fingerprints cannot be combined with --check or --no-values")
         # Other machines share the output's folder, and not this one's temporary files.
         reports = output.absolute().with_name(f".{output.name}.{Path(folder).name}")
         keeper = _Keeper(reports, output, shlex.join(command), not no_values)
         place = replace(Place.anywhere(str(reports)), caches=folder)
-        environment = _environment(place, CHEAP if "all" in checks else checks, from_step)
-        status = _run(command, environment, keeper, Path(folder))
-        keeper.keep(status)
+        watch = tuple(it.replace("-", "_") for it in (CHEAP if "all" in checks else checks))
+        job = Job(level="calls", contents=True, watch=watch, record_from=from_step)
+        if fingerprints:
+            steps = None if from_step is None else (from_step - 1, from_step)
+            job = Job(watch=("journal",), journal=dumps(Order(str(reports), steps)))
+        status = _run(command, _environment(place, job), keeper, Path(folder))
+        if fingerprints:
+            keeper.keep_journal(max((from_step or 0) - 1, 0))
+        else:
+            keeper.keep(status)
         shutil.rmtree(reports, ignore_errors=True)
     if status < 0:
         with contextlib.suppress(OSError):
@@ -81,12 +95,10 @@ def main(
     sys.exit(status)
 
 
-def _environment(place: Place, checks: tuple[str, ...], from_step: int | None) -> dict[str, str]:
+def _environment(place: Place, job: Job) -> dict[str, str]:
     from reducer.runner.target import BOOT
 
-    watch = tuple(it.replace("-", "_") for it in checks)
-    job = Job(level="calls", contents=True, is_bystander=True, watch=watch, record_from=from_step)
-    request = dumps(Request(job, place))
+    request = dumps(Request(replace(job, is_bystander=True), place))
     python_path = os.pathsep.join(filter(None, (str(BOOT), os.environ.get("PYTHONPATH"))))
     return {**os.environ, "PYTHONPATH": python_path, "REDUCE_JOB": request, "REDUCE_PID": "0"}
 
@@ -124,6 +136,23 @@ class _Keeper:
             self._keep_new(status)
         except Exception as error:  # The command's own status is what a scheduler must see.
             click.echo(f"reduce-record: no recording was left: {error}", err=True)
+
+    def keep_journal(self, first_step: int) -> None:
+        from reducer.files import parse
+        from reducer.probe.wire.report import Report
+        from reducer.recording import making
+        from reducer.symptoms.base import Finding
+
+        journal = making.journal_in(self.folder, first_step)
+        reports = [parse(it.read_bytes(), Report) for it in self.folder.glob("report-*.json")]
+        if journal is None or not reports:
+            click.echo("reduce-record: nothing was recorded: no process has used torch", err=True)
+            return
+        report = max(reports, key=lambda it: len(it.libraries))
+        finding = next(iter(making.failures(reports)), Finding("differs", "", "", report=report))
+        saved = making.save(making.recording_of(finding, self.command, True, journal), self.output)
+        click.echo("Recorded. To compare it with another, here or on another machine:", err=True)
+        click.echo(f"  reduce {shlex.quote(str(saved))} --against OTHER.rec", err=True)
 
     def _keep_new(self, status: int | None) -> None:
         paths = list(self.folder.glob("report-*.json"))

@@ -14,24 +14,34 @@ from pathlib import Path
 from reducer.api import StrPath, reduce
 from reducer.errors import ReduceError
 from reducer.files import parse
+from reducer.pipeline.parted import is_comparison
 from reducer.probe.wire.report import Report
 from reducer.recording import making
-from reducer.recording.file import read
+from reducer.recording.file import Recording, read
 from reducer.report import wording
 
 
 @contextmanager
 def record(path: StrPath = "failure.rec", *, values: bool = True) -> Iterator[None]:
     """Leave a recording at `path` if the block raises. The error goes on as it would have."""
+    with _recording(path, values):
+        yield
+
+
+@contextmanager
+def _recording(path: StrPath, values: bool, journal_to: str = "") -> Iterator[None]:
     probe = import_module("reducer.probe.bystander")  # It imports torch.
-    with probe.recording():
+    with probe.recording(journal_to):
         try:
             yield
         except Exception as error:
             try:
                 for finding in making.failures([parse(probe.report_of(error), Report)]):
                     command = shlex.join(["python", *map(os.path.basename, sys.argv[:1])])
-                    saved = making.save(making.recording_of(finding, command, values), Path(path))
+                    is_check = journal_to and not finding.trace.marks
+                    journal = making.journal_in(Path(journal_to)) if is_check else None
+                    recording = making.recording_of(finding, command, values, journal)
+                    saved = making.save(recording, Path(path))
                     if saved != Path(path):
                         print(f"reducer.record: {path} exists, so this is {saved}", file=sys.stderr)
             except Exception as problem:
@@ -39,16 +49,21 @@ def record(path: StrPath = "failure.rec", *, values: bool = True) -> Iterator[No
             raise
 
 
+def _is_about_torch(recording: Recording) -> bool:
+    is_check = recording.finding.exception == "AssertionError" and recording.journal is not None
+    return bool(recording.finding.trace.marks) or (is_check and is_comparison(recording))
+
+
 @contextmanager
 def reduced_on_failure(said: list[str]) -> Iterator[None]:
-    """If a torch call in the block fails, add its repro and explanation to `said`."""
+    """If a torch call or a comparison in the block fails, add its repro and explanation to `said`."""
     with tempfile.TemporaryDirectory(prefix="record-") as folder:
         path = Path(folder, "failure.rec")
         try:
-            with record(path):
+            with _recording(path, True, folder):
                 yield
         except Exception:
-            if path.exists() and read(path).finding.trace.marks:
+            if path.exists() and _is_about_torch(read(path)):
                 try:
                     said.append(wording.in_plain_text(reduce(path.name, cwd=folder)))
                 except ReduceError as error:

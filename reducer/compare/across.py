@@ -12,6 +12,7 @@ from reducer.compare.account import Account, account_at, explained, replay_of
 from reducer.compare.agreement import Agreement
 from reducer.compare.blame import blames
 from reducer.compare.distance import HALF, rounding
+from reducer.compare.experiments import MOST_PARTINGS
 from reducer.compare.journal import Journal
 from reducer.compare.parting import Parting, partings
 from reducer.compare.repairs import repairs
@@ -236,7 +237,12 @@ class Across:
         goal = (
             [Parting(self.sides, self.starts[0][0], self.starts[1][0])] if all(self.starts) else []
         )
-        replay = replay_of([*candidates[:1], *goal], self.runs)
+        changed = {(it.path, line) for it in found for line in it.changed_lines}
+        candidates = sorted(
+            candidates[:MOST_PARTINGS],
+            key=lambda it: all(frame[:2] not in changed for blame in blames(it, []) for frame in blame.stack),
+        )
+        replay = replay_of([*candidates[:2], *goal], self.runs)
         conviction = self._conviction(found, near, replay)
         if not candidates:
             return Account(

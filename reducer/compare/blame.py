@@ -132,6 +132,9 @@ def _own_calls(parting: Parting, side: Side) -> list[Entry]:
 def _region(parting: Parting, side: Side) -> list[Blame]:
     journal, why = side.journal, _values(parting, side)
     calls = _own_calls(parting, side)
+    if calls and parting.has_other_inputs:
+        why = f"Its `{calls[0].name}` is given other values than the other side's, or the same in another order."
+        return [Blame(side, journal.stack(it), why, False) for it in calls]
     if calls:
         is_sure = not parting.is_chance and all(it.kind != "input" for it in calls)
         why = (

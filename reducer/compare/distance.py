@@ -89,7 +89,11 @@ def first_row_in(part: Datum, whole: Datum, share: float) -> int | None:
 
 def crop_of(part: Datum, whole: Datum, share: float) -> str:
     """The subscript that gives the part, where it is padded at one end; else nothing."""
-    first, small, large = first_row_in(part, whole, share), part.fingerprint.shape, whole.fingerprint.shape
+    first, small, large = (
+        first_row_in(part, whole, share),
+        part.fingerprint.shape,
+        whole.fingerprint.shape,
+    )
     if first is None:
         return ""
     wanted, rows = rows_of(part), rows_of(whole)
@@ -100,6 +104,9 @@ def crop_of(part: Datum, whole: Datum, share: float) -> str:
         for start, size, full in list(zip(starts, small, large, strict=True))[:inner]:
             places = [it * full + start + at for it in places for at in range(size)]
         if all(abs(rows[at] - it) <= slack for at, it in zip(places, wanted, strict=True)):
-            spans = (f"{at or ''}:{at + a if at + a < b else ''}" for at, a, b in zip(starts, small, large, strict=True))
+            spans = (
+                f"{at or ''}:{at + a if at + a < b else ''}"
+                for at, a, b in zip(starts, small, large, strict=True)
+            )
             return f"[{', '.join(spans)}]"
     return ""

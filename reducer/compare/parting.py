@@ -71,6 +71,25 @@ class Parting:
         twins = self.twins
         return bool(twins and is_random(twins[0]) and twins[0].arguments == twins[1].arguments)
 
+    @property
+    def has_other_inputs(self) -> bool:
+        """Whether the same calls are given other values, each of which both sides have somewhere."""
+        regions = list(map(self.region, self.both))
+        if [(it.name, it.arguments) for it in regions[0]] != [
+            (it.name, it.arguments) for it in regions[1]
+        ]:
+            return False
+        made = {it.number for entry in regions[0] for it in entry.outputs}
+        pairs = (
+            it
+            for a, b in zip(*regions, strict=True)
+            if a.kind == "call"
+            for it in zip(a.inputs, b.inputs, strict=False)
+        )
+        return any(
+            min(a, b) >= 0 and a not in made and not _correspond(self.sides, a, b) for a, b in pairs
+        )
+
     def calls(self, side: Side, entry: Entry) -> list[Entry]:
         """For a gradient, the forward calls that it came through."""
         readers = [it for it, _ in side.journal.above(entry)] if entry.kind == "gradient" else []

@@ -17,6 +17,7 @@ MOST_ENTRIES = 300  # on one side
 ERROR = """
 def error(this, other):
     this, other = this.double().flatten(), other.double().flatten()
+    assert {may_be_odd} or torch.cat([this, other]).isfinite().all()
     if this.shape != other.shape or not torch.equal(this.isfinite(), other.isfinite()):
         return 1.0
     this, other = this.nan_to_num(0, 0, 0), other.nan_to_num(0, 0, 0)
@@ -178,6 +179,8 @@ class Replay:
 
     def measuring(self, variants: list[list[Statement]]) -> str:
         """A program that prints how far each version of this side is from the other side."""
+        may_be_odd = any(it.side.journal.fingerprint(it.target).odd for it in self.slices)
+        error = ERROR.format(may_be_odd=may_be_odd)
         functions = [self.function(f"this{at}", it) for at, it in enumerate(variants)]
         loop = (
             f"for this in [{', '.join(f'this{at}' for at in range(len(variants)))}]:\n"
@@ -185,7 +188,7 @@ class Replay:
             "    except Exception:\n        print(-1)\n"
         )
         return "\n\n".join(
-            [self.opening(), ERROR, self.function("other", self.body(1)), *functions, loop]
+            [self.opening(), error, self.function("other", self.body(1)), *functions, loop]
         )
 
     def origins(self) -> tuple[str, ...]:

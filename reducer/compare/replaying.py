@@ -33,7 +33,9 @@ class _Start:
 
     def _equals(self, side: Side, number: int) -> list[int]:
         shape, theirs = side.journal.fingerprint(number).shape, self.sides.facing(side).journal
-        return [it for it in self.sides.equals(side, number) if theirs.fingerprint(it).shape == shape]
+        return [
+            it for it in self.sides.equals(side, number) if theirs.fingerprint(it).shape == shape
+        ]
 
     def _crop(self, side: Side, number: int, twin: int) -> str:
         """The subscript that takes this value out of the other side's."""
@@ -50,7 +52,11 @@ class _Start:
                 return False
         if self._equals(side, number):
             return self.sides.is_matched(side, number)
-        alike = facing.by_name[entry.name] if self.reach == "parts" and self.sides.is_matched(side, number) else []
+        alike = (
+            facing.by_name[entry.name]
+            if self.reach == "parts" and self.sides.is_matched(side, number)
+            else []
+        )
         return any(self._crop(side, number, it) or self._crop(facing, it, number) for it in alike)
 
     def _lone(self, at: int) -> list[int]:
@@ -61,11 +67,16 @@ class _Start:
     def relate(self) -> None:
         """An input that only one side takes must not be unrelated to those that it came from."""
         for _ in range(MOST_ENTRIES if self.reach != "parts" else 0):
-            for at, number in sorted(((at, it) for at in (0, 1) for it in self._lone(at)), key=lambda it: -it[1]):
+            lone = [(at, it) for at in (0, 1) for it in self._lone(at)]
+            for at, number in sorted(lone, key=lambda it: -it[1]):
                 own, facing = self.slices[at], self.slices[1 - at]
                 earlier = own.side.journal.ancestry([number]) - {number}
                 taken = {it for given in facing.inputs for it in self._equals(facing.side, given)}
-                if own.can_compute(number) and number not in own.computed and earlier & (taken | own.inputs.keys()):
+                if (
+                    own.can_compute(number)
+                    and number not in own.computed
+                    and earlier & (taken | own.inputs.keys())
+                ):
                     own.computed.add(number)
                     own.fill()
                     break
@@ -97,12 +108,17 @@ class _Start:
                 for twin in lone[1 - at]:
                     crop = self._crop(side, number, twin) if self.reach == "parts" else ""
                     # A step further back they differ already, by the cause that the calls show again.
-                    if crop or (self.reach == "steps" and facing.journal.fingerprint(twin).shape == shape):
+                    if crop or (
+                        self.reach == "steps" and facing.journal.fingerprint(twin).shape == shape
+                    ):
                         found[at, number] = (twin, crop)
                         lone[at].remove(number)
                         lone[1 - at].remove(twin)
                         break
-        self.unpaired = [[it for it in lone[at] if self.slices[at].side.journal.fingerprint(it).norm] for at in (0, 1)]
+        self.unpaired = [
+            [it for it in lone[at] if self.slices[at].side.journal.fingerprint(it).norm]
+            for at in (0, 1)
+        ]
         return found
 
     def replay(self, is_real: bool, is_seeded: bool) -> Replay:
@@ -116,7 +132,11 @@ class _Start:
         has_graph = parting.cut or any(it.terms for it in slices)
         if self.reach == "parts" and (any(self.unpaired) or has_graph or not stand_ins):
             raise Unwritable
-        is_known = all(self.sides.is_matched(it.side, number) for it, lone in zip(slices, self.unpaired, strict=True) for number in lone)
+        is_known = all(
+            self.sides.is_matched(it.side, number)
+            for it, lone in zip(slices, self.unpaired, strict=True)
+            for number in lone
+        )
         if all(self.unpaired) and not (is_real and is_known):
             raise Unwritable  # It would be two constants that differ.
         if parting.cut and not slices[parting.both.index(parting.cut[0])].inputs:
@@ -127,10 +147,17 @@ class _Start:
             for number in sorted(it for it in own.inputs if (at, it) not in stand_ins):
                 datum = own.side.journal.data[number]
                 # What is equal in the run is one variable, or made-up values would set it apart.
-                alike = (it for it in names[at] if own.side.journal.fingerprint(it) == datum.fingerprint and datum.fingerprint.norm)
+                alike = (
+                    it
+                    for it in names[at]
+                    if own.side.journal.fingerprint(it) == datum.fingerprint
+                    and datum.fingerprint.norm
+                )
                 twins = (it for it in self._equals(own.side, number) if at and it in names[0])
                 unused = sorted(twins, key=lambda it: names[0][it] in names[1].values())
-                name = next((names[0][it] for it in unused), None) or next((names[at][it] for it in alike), None)
+                name = next((names[0][it] for it in unused), None) or next(
+                    (names[at][it] for it in alike), None
+                )
                 names[at][number] = name or f"x{len(inputs) + 1}"
                 inputs.setdefault(names[at][number], input_code(datum, is_real))
         for (at, number), (twin, crop) in stand_ins.items():

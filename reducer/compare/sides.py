@@ -116,12 +116,16 @@ class Sides:
                     )
                 ]
             )
-            found = (it for _, it in near if self._are_of_one_time(side, number, it))
+            found = (it for _, it in near if self._may_correspond(side, number, it))
             self._equals[key] = sorted(it for it in found if self.are_equal(side, number, it))
         return self._equals[key]
 
-    def _are_of_one_time(self, side: Side, number: int, twin: int) -> bool:
+    def _may_correspond(self, side: Side, number: int, twin: int) -> bool:
         own, theirs = side.journal.makers[number], self.facing(side).journal.makers[twin]
+        if own.name != theirs.name and not side.journal.fingerprint(number).norm:
+            # Zeros are equal by chance, unless both sides start from them.
+            if any(it.kind in ("call", "gradient") and it.inputs and it.dropped < 0 for it in (own, theirs)):
+                return False
         is_seen_late = {own.kind, theirs.kind} & {"input", "changed"}
         return self.is_one_run or own.step == theirs.step or bool(is_seen_late)
 
@@ -141,13 +145,17 @@ class Sides:
     def share(self, side: Side, number: int, twin: int) -> float:
         """Of its size, by which a row of one may differ from a row of the other."""
         own, theirs = side.journal.fingerprint(number), self.facing(side).journal.fingerprint(twin)
-        return 3 * allowed(own, theirs, self.noise(side, number, twin)) / (min(own.norm, theirs.norm) or 1)
+        return (
+            3
+            * allowed(own, theirs, self.noise(side, number, twin))
+            / (min(own.norm, theirs.norm) or 1)
+        )
 
     def _is_part(self, side: Side, number: int) -> bool:
         """Whether it is a batch of which the other side has a part, or the reverse."""
         facing = self.facing(side)
         alike = facing.by_name[side.journal.makers[number].name]
-        timely = [it for it in alike if self._are_of_one_time(side, number, it)][:MOST_BATCHES]
+        timely = [it for it in alike if self._may_correspond(side, number, it)][:MOST_BATCHES]
         return any(self.row_in(side, number, it) is not None for it in timely)
 
     def adds_up(self, side: Side, parts: list[int], whole: list[int]) -> bool:
@@ -165,7 +173,7 @@ class Sides:
         """Whether it is a sum or a mean of the other side's values, or a term of one."""
         facing = self.facing(side)
         alike = facing.by_name[side.journal.makers[number].name]
-        timely = [it for it in alike if self._are_of_one_time(side, number, it)]
+        timely = [it for it in alike if self._may_correspond(side, number, it)]
         size = count(side.journal.fingerprint(number))
         timely = [it for it in timely if count(facing.journal.fingerprint(it)) == size][
             :MOST_BATCHES

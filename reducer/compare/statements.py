@@ -53,7 +53,10 @@ def input_code(datum: Datum, is_real: bool) -> str:
         low, high = datum.bounds or (0, 1)
         return f"torch.randint({low}, {high + 1}, {shape}{f', dtype=torch.{dtype}' * (dtype != 'int64')})"
     spread = norm / math.sqrt(count(datum.fingerprint))
-    return f"torch.randn({sizes}{typed})" + f" * {spread:.1g}" * (not 0.5 < spread < 2)
+    return (
+        f"torch.{'rand' if datum.is_positive else 'randn'}({sizes}{typed})"
+        + f" * {spread:.1g}" * (not 0.5 < spread < 2)
+    )
 
 
 def _subscript(index: str) -> str:

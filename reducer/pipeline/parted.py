@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from reducer import symptoms
+from reducer.errors import InputError, NoFailure
 from reducer.pipeline import environment
 from reducer.pipeline.outputs import Outputs
 from reducer.pipeline.request import Request
@@ -128,12 +129,30 @@ class Parted:
         return result
 
 
+def is_comparison(recording: Recording) -> bool:
+    """Whether its failed check is about values that torch has computed."""
+    from reducer.compare.journal import Journal
+    from reducer.compare.operands import checked_value, operands
+    from reducer.compare.spikes import Spike
+
+    check = tuple(it for it in recording.finding.stack if it.is_users)[:1]
+    if recording.journal is None or not check:
+        return False
+    journal = Journal.of(recording.journal)
+    text = recording.finding.report.quoted.get(f"{check[0].path}:{check[0].line}", "")
+    checked = checked_value(journal, check)
+    is_spike = checked is not None and Spike(journal, checked).first is not None
+    return is_spike or operands(journal, check, text) is not None
+
+
 def parted_in(recording: Recording, runner: Runner) -> Parted | None:
     """A recording of a failed check, from a test or a notebook's cell."""
     finding = recording.finding
     frame: Frame | None = next((it for it in finding.stack if it.is_users), None)
-    if recording.journal is None or finding.trace.marks or frame is None:
+    if recording.journal is None or finding.trace.marks:
         return None
+    if frame is None:
+        raise InputError("this recording holds no failure; compare it with --against OTHER.rec")
     from reducer.compare.account import Account
     from reducer.compare.journal import Journal
     from reducer.compare.runs import Runs
@@ -144,4 +163,6 @@ def parted_in(recording: Recording, runner: Runner) -> Parted | None:
     source = Source(recording.quoted_program(), finding.report)
     within = Within(runs, None, source, (frame,), finding.message)
     found = within.run(Journal.of(recording.journal))
-    return Parted(found, source, runs, runner.log, finding) if isinstance(found, Account) else None
+    if not isinstance(found, Account):
+        raise NoFailure("the recording holds no two computations that part", "differs")
+    return Parted(found, source, runs, runner.log, finding)

@@ -7,15 +7,17 @@ import os
 from typing import Iterator
 
 from . import frames, session, threads
+from .watch import journal
 from .wire import dumps
 from .wire.job import Job, Place, Request
+from .wire.journal import Order
 from .wire.report import Report
 
 _started: list[bool] = []
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[None]:
+def recording(journal_to: str = "") -> Iterator[None]:
     """In this process. Between two uses the recorder is off, and costs nothing."""
     import torch
 
@@ -33,10 +35,17 @@ def recording() -> Iterator[None]:
     if recorder is None:
         raise RuntimeError(f"recording needs torch 2.0 or newer, not {torch.__version__}")
     recorder.nodes.follow(True)
+    if journal_to:  # Its mode goes below the recorder's.
+        recorder.__exit__(None, None, None)
+        journal.begin(Order(journal_to, records_all=True))
+        recorder.__enter__()
     try:
         yield
     finally:
         recorder.__exit__(None, None, None)
+        if journal_to:
+            journal.keeper = None
+            torch.overrides._pop_mode()
         recorder.nodes.follow(False)
         recorder.recent.clear()
         context.pauses = 1
@@ -46,5 +55,6 @@ def report_of(error: BaseException) -> bytes:
     """To be called inside `recording`."""
     session.findings = Report()
     frames.cwd = os.getcwd()
+    journal.end(error)
     session.collect(error)
     return dumps(session.findings).encode()

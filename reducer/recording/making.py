@@ -13,8 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer import symptoms
+from reducer.compare.journal import Journal
 from reducer.emit.sources import Sources
 from reducer.errors import ReduceError
+from reducer.probe.wire.journal import Kept
 from reducer.probe.wire.report import Report
 from reducer.probe.wire.trace import Frame
 from reducer.program.program import Program
@@ -30,6 +32,7 @@ from reducer.symptoms.checks import CHECKS
 from reducer.symptoms.message import AFTER_AN_ASSERT
 from reducer.trace.indices import first_out_of_range
 
+MOST_YIELDS = 400_000
 # What the other ranks say once one of them has failed.
 AFTERMATH = re.compile(
     r"Connection (?:closed|reset) by peer|[Tt]imed? ?out|Broken pipe|NCCL|ChildFailedError|"
@@ -76,16 +79,29 @@ def _classes(finding: Finding) -> dict[str, list[tuple[str, str, int]]]:
     return found
 
 
-def recording_of(finding: Finding, command: str, values: bool = True) -> Recording:
+def journal_in(folder: Path, first_step: int = 0) -> Kept | None:
+    """With as many steps as a recording has room for."""
+    journal, steps, room = Journal.read(folder), [], MOST_YIELDS
+    for step in (it for it in journal.steps() if it.number >= first_step) if journal else ():
+        if (room := room - len(step.yields)) < 0:
+            break
+        steps.append(step)
+    return Kept(journal.details, steps) if journal else None
+
+
+def recording_of(
+    finding: Finding, command: str, values: bool = True, journal: Kept | None = None
+) -> Recording:
     if AFTER_AN_ASSERT.search(finding.message) and (call := first_out_of_range(finding.trace)):
         report = replace(
             finding.report, trace=replace(finding.trace, marks={"raised": call.serial})
         )
         finding = replace(finding, report=report, stack=call.stack, node=None)
     files, trace = finding.report.libraries, finding.trace
+    frames = {*_frames(finding), *itertools.chain(*journal.details.sites if journal else ())}
     quoted = {
         f"{it.path}:{it.line}": linecache.getline(files.get(it.path, ""), it.line).rstrip("\n")
-        for it in set(_frames(finding))
+        for it in frames
     }
     report = finding.report
     kept = Report(
@@ -102,12 +118,17 @@ def recording_of(finding: Finding, command: str, values: bool = True) -> Recordi
     inner = finding.inner and replace(finding.root, report=Report(), traceback="")
     traceback = anonymous(finding.traceback, Path.cwd())
     finding = replace(finding, report=kept, inner=inner, traceback=traceback)
-    own = (files.get(it, "") for it in {frame.path for frame in _frames(finding) if frame.is_users})
+    own = (files.get(it, "") for it in {frame.path for frame in frames if frame.is_users})
     secrets = Secrets(
         "".join(line for it in own for line in linecache.getlines(it)), shlex.split(command)
     )
     recording = secrets.hide_within(Recording(finding if values else _muted(finding), command))
-    return replace(recording, has_placeholders=secrets.has_hidden)
+    if journal is not None:
+        details = journal.details
+        details.settings = secrets.hide_within(details.settings)
+        for entry in details.entries:
+            entry.arguments = secrets.hide_within(entry.arguments)
+    return replace(recording, has_placeholders=secrets.has_hidden, journal=journal)
 
 
 def _muted(finding: Finding) -> Finding:

@@ -1,12 +1,14 @@
-"""Inline SVG: the way to the failing node, and size over time."""
+"""Inline SVG: the way to the failing node, size over time, and where two runs part."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from html import escape
 
 from reducer.probe.wire.report import GraphNode
 
+DEEPEST = 12  # decades
 ROW, BOX_HEIGHT, CHARACTER = 56, 40, 7.5  # pixels
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 560, 240, 56, 36, 12
 
@@ -75,3 +77,41 @@ def size_over_time(history: list[tuple[float, int, int]], seconds: float) -> str
         points += [(time, level), (time, level := tokens)]
     path = " ".join(f"{x_of(time):.1f},{y_of(tokens):.1f}" for time, tokens in points)
     return svg(WIDTH, HEIGHT, "tokens over time", [*parts, f'<polyline points="{path}"/>'])
+
+
+def differences(points: Sequence[tuple[object, float, float]], label: str) -> str:
+    """Each point is a step or a layer, with its difference and its noise. The scale is logarithmic."""
+    floor, height = HEIGHT - BOTTOM, HEIGHT + 110 * (label == "layer")
+    positive = [it for _, *sizes in points for it in sizes if it > 0]
+    decades = min(DEEPEST, max(2, math.ceil(-math.log10(min(positive, default=1)))))
+
+    def x_of(at: int) -> float:
+        return LEFT + MARGIN + (WIDTH - LEFT - 3 * MARGIN) * at / max(len(points) - 1, 1)
+
+    def y_of(size: float) -> float:
+        return MARGIN + (floor - MARGIN) * min(decades, -math.log10(max(size, 1e-99))) / decades
+
+    parts = []
+    for decade in range(0, decades + 1, 1 + decades // 7):
+        parts.append(_line(LEFT, y_of(10.0**-decade), WIDTH - MARGIN, y_of(10.0**-decade)))
+        parts.append(
+            _text(
+                LEFT - 6, y_of(10.0**-decade) + 4, f"1e-{decade}" if decade else "1", "end", "faint"
+            )
+        )
+    for at in {*range(0, len(points), 1 + len(points) // (20 if label == "layer" else 6))}:
+        name = str(points[at][0])[-24:]
+        mark = _text(x_of(at), floor + 16, name, "end" if label == "layer" else "middle", "faint")
+        turn = f"rotate(-55 {x_of(at):.0f} {floor + 16})" * (label == "layer")
+        parts.append(f'<g transform="{turn}">{mark}</g>')
+    noise = " ".join(f"{x_of(at):.1f},{y_of(it[2]):.1f}" for at, it in enumerate(points))
+    ends = f"{x_of(len(points) - 1):.1f},{floor} {x_of(0):.1f},{floor}"
+    parts.append(f'<polygon class="noise" points="{noise} {ends}"/>')
+    sizes = " ".join(f"{x_of(at):.1f},{y_of(it[1]):.1f}" for at, it in enumerate(points))
+    parts.append(f'<polyline points="{sizes}"/>')
+    for at, (point, size, moved) in enumerate(points):
+        said = escape(f"{point}: {size:.1e}, noise {moved:.1e}")
+        parts.append(
+            f'<circle cx="{x_of(at):.1f}" cy="{y_of(size):.1f}" r="2.5"><title>{said}</title></circle>'
+        )
+    return svg(WIDTH, height, f"difference by {label}", parts)

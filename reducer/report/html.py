@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -49,6 +50,13 @@ def page(result: Result, folder: Path, secrets: Secrets) -> str:
     )
     node = details.finding.root.node
     places = [details.original.origins_of(it.stack) for it in node.path] if node else []
+    parted = result.difference
+    plots: dict[str, Sequence[tuple[object, float, float]]] = {
+        "step": parted.by_step if parted else (),
+        "layer": [
+            (text(name), size, noise) for name, size, noise in (parted.by_layer if parted else ())
+        ],
+    }
     return document(
         "result.html",
         text(wording.title(result)),
@@ -65,5 +73,6 @@ def page(result: Result, folder: Path, secrets: Secrets) -> str:
         graph=drawing.graph(node.path, [text(str(it[0])) if it else "" for it in places])
         if node and places
         else "",
+        plots={name: drawing.differences(points, name) for name, points in plots.items() if points},
         sizes=drawing.size_over_time(details.history, result.seconds),
     )

@@ -89,7 +89,7 @@ def report(result: Result, folder: Path) -> str:
         f"{wording.reproduction(result)} {wording.size(result)}",
         f"The original was run as {inline(plain(result._details.command))}.",
         "#### Where it comes from",
-        result.summary,
+        prose(plain(result.summary)),
         plain(_steps(result)),
         prose(plain(wording.verdict(result))),
         "\n".join(f"- {inline(plain(it))}" for it in result.notices[:10]),

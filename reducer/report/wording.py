@@ -64,6 +64,10 @@ def in_plain_text(result: Result) -> str:
     )
     return "\n".join(
         [
+            *(
+                f"{heading}: {it.origin}  {it.source}\n  {it.evidence}"
+                for heading, it in accused(result)
+            ),
             result.source,
             result.summary,
             *steps,

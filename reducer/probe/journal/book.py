@@ -17,7 +17,7 @@ from .changes import Changes
 from .fingerprints import datum_of, has_values
 
 MOST_ENTRIES = 60_000
-WRAPPERS = ("torch._tensor", "torch.overrides", f"{PACKAGE}.record.recorder")
+WRAPPERS = ("torch._tensor", "torch.overrides")
 
 
 class Known(NamedTuple):
@@ -25,6 +25,15 @@ class Known(NamedTuple):
     datum: Datum
     version: int
     write: int  # the latest value that had been written to its storage
+
+
+def caller_of(frame: FrameType | None, skipped: tuple[str, ...] = ()) -> FrameType | None:
+    """Past the frames of the recorder, which may stand in between."""
+    while frame and frame.f_globals.get("__name__", "").startswith(
+        (f"{PACKAGE}.record.recorder", f"{PACKAGE}.record.shortcut", *skipped)
+    ):
+        frame = frame.f_back
+    return frame
 
 
 def _storage_of(tensor: Any) -> int:
@@ -68,8 +77,7 @@ class Book:
 
     def is_by_user(self, frame: FrameType | None) -> bool:
         """Whether the nearest caller outside torch's wrappers of methods is the user's own code."""
-        while frame is not None and frame.f_globals.get("__name__") in WRAPPERS:
-            frame = frame.f_back
+        frame = caller_of(frame, WRAPPERS)
         where = frames.place(frame.f_code.co_filename) if frame else None
         return bool(where and where[1])
 

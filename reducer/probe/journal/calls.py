@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 import traceback
 from inspect import isfunction
 from typing import Any, Callable
@@ -15,7 +14,7 @@ from ..record.events import dispatch_modes, tensors_in
 from ..record.recorder import COMPOSITES, HOOKS, QUERIES, is_compiling
 from ..wire.journal import OVERWRITES, Entry
 from . import arguments
-from .book import Book, version_of
+from .book import Book, caller_of, version_of
 from .fingerprints import has_values
 
 READS = frozenset(("item", "tolist", "numpy", "__array__", "__float__", "__repr__", "__format__"))
@@ -40,7 +39,7 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self.book, self.on_read, self.on_clear = book, on_read, on_clear
-        self.is_off, self.problem, self.thread = False, "", threading.get_ident()
+        self.is_off, self.problem = False, ""
         self.grad_off = self.autocast_block = 0
         self.seed: int | None = None
         self.jitters = book.order.jitter_from is not None
@@ -68,7 +67,7 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
         if not (book.is_recording or self.jitters) or name in IGNORED or dispatch_modes():
             return function(*args, **kwargs)
-        caller = sys._getframe().f_back
+        caller = caller_of(sys._getframe().f_back)
         # The engine replays views through the mode, holding a lock that reading them would need.
         if caller is None or caller.f_code.co_name in ENGINES:
             return function(*args, **kwargs)

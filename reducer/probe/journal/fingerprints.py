@@ -89,10 +89,17 @@ def _rows(plain: Any) -> str:
     return base64.b64encode(packed).decode()
 
 
+def _starts_positive(plain: Any) -> bool:
+    while plain.numel() > WIDTH and plain.dim() > 1:
+        plain = plain[0]
+    return bool((plain[:WIDTH] if plain.dim() else plain).min() >= 0)
+
+
 def datum_of(tensor: Any, number: int, identity: int) -> Datum:
     datum, plain = Datum(number, fingerprint_of(tensor), identity), _plain(tensor)
     datum.requires_grad, datum.rows = tensor.requires_grad, _rows(plain)
     is_whole = not plain.is_floating_point()
+    datum.is_positive = not is_whole and bool(plain.numel()) and _starts_positive(plain)
     if 0 < plain.numel() <= (MOST_WHOLE_CONTENTS if is_whole else MOST_CONTENTS):
         datum.contents = "" if tensor.is_complex() else repr(plain.tolist())
     elif is_whole and plain.numel():

@@ -44,6 +44,7 @@ class Datum:
     contents: str = ""  # as a literal, if it is small
     rows: str = ""  # one projection of each row, as packed floats in base64
     bounds: tuple[int, int] | None = None  # of whole numbers
+    is_positive: bool = False  # or zero
 
 
 @dataclass(eq=False)
