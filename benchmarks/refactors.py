@@ -51,7 +51,10 @@ def own(members, forward, after="", train=BY_HAND, name="Net"):
 
 
 def attention(kind, head, options, **more):
-    return [hub(kind, head, f"{options}, attn_implementation={it!r}", **more) for it in ("eager", "sdpa")]
+    return [
+        hub(kind, head, f"{options}, attn_implementation={it!r}", **more)
+        for it in ("eager", "sdpa")
+    ]
 
 
 ENCODER = [
@@ -124,10 +127,17 @@ def main():
         began = time.monotonic()
         done, result = compared(this.replace(*REAL_CHANGE) if with_change else this, other)
         guilty = (result.get("guilty") or {}).get("source", "")
-        is_right = REAL_CHANGE[1] in guilty if with_change else done.returncode == 1 and "checked" in result
+        is_right = (
+            REAL_CHANGE[1] in guilty
+            if with_change
+            else done.returncode == 1 and "checked" in result
+        )
         right += is_right
         said = guilty or " ".join(done.stderr.rpartition("reduce: ")[2].split())[-600:]
-        print(f"{name}: {'right' if is_right else 'WRONG'}, {time.monotonic() - began:.0f} s: {said}", flush=True)
+        print(
+            f"{name}: {'right' if is_right else 'WRONG'}, {time.monotonic() - began:.0f} s: {said}",
+            flush=True,
+        )
     print(f"{right} of {len(names)} right")
     return right < len(names)
 

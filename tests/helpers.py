@@ -12,6 +12,12 @@ from textwrap import dedent
 
 import pytest
 
+from reducer import symptoms
+from reducer.compare import repeatable
+from reducer.compare.across import Across, Half
+from reducer.compare.runs import Plan, Runs, Subject
+from reducer.compare.sources import Source
+from reducer.compare.within import Within
 from reducer.experiments.conviction import convict
 from reducer.experiments.trial import Trial
 from reducer.pipeline import checking, own_check
@@ -58,6 +64,12 @@ def source(code):
 
 def program_of(code, name="failing.py"):
     return Program.single(name, Text.of_file(source(code), name))
+
+
+def subject_of(code, name="failing.py", arguments=()):
+    program = replace(program_of(code, name), argv=(name, *arguments))
+    variables = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
+    return Subject(program, name, Job(120, seed=0, is_original=True, variables=variables))
 
 
 def added(fix):
@@ -167,6 +179,40 @@ class Bench:
         assert not observation.finding.report.probe_error, observation.finding.report.probe_error
         signature = Signature.of(observation.finding, program, wanted, match)
         return Oracle(self.runner, observation, signature, "reduced.py", ui)
+
+    def halves(self, plans):
+        runs = Runs(self.runner.run, self.runner.caches, 2)
+        found = []
+        for plan, run in zip(plans, runs.all(plans), strict=True):
+            assert run.outcome.passed, run.outcome.stderr
+            assert not run.outcome.main.probe_error, run.outcome.main.probe_error
+            source = Source(plan.subject.program, run.outcome.main)
+            found.append(Half(plan.subject, source, run.journal, run.journal, []))
+        return runs, *found
+
+    def across(self, this, other, arguments=((), ())):
+        plans = [
+            Plan(subject_of(code, name, words), "test")
+            for code, name, words in zip(
+                (this, other), ("this.py", "other.py"), arguments, strict=True
+            )
+        ]
+        return Across(*self.halves(plans), Progress()).run(None)
+
+    def repeated(self, code):
+        plans = [repeatable.plan_for(subject_of(code), it, "test") for it in ((), repeatable.ALL)]
+        runs, first, second = self.halves(plans)
+        repeating = repeatable.Repeating(runs, first.subject, first.source, Progress())
+        return repeating.run(first.journal, second.journal)
+
+    def within(self, code):
+        subject = subject_of(code)
+        outcome = self.runner.run(subject.program, subject.job, "test")
+        failure = symptoms.failure_of(outcome)
+        lines = own_check.lines_of_check(failure, subject.program)
+        runs = Runs(self.runner.run, self.runner.caches, 2)
+        source = Source(subject.program, outcome.main)
+        return Within(runs, subject, source, lines, failure.message).run()
 
     def explanation(self, code, **options):
         signature = self.oracle(code, **options).signature

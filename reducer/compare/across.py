@@ -114,6 +114,7 @@ class Across:
         if halves:
             assert step is not None
             self.order, halves = {"records": (step - 1, step)}, [self.this, self.other]
+        self.order["first_step"] = jitter_from - 1  # Before that, they agree to the last bit.
         self.ui.stage(
             f"running both again, to record step {step:,}" if halves else "measuring the noise"
         )
@@ -166,8 +167,8 @@ class Across:
         candidates = partings_at(self.sides, again)
         if again.kind == "end" and not _has_begun(self.sides, again, candidates):
             return Agreement(found, lengths)
-        if candidates and candidates[0].is_drift:
-            return Agreement(found, lengths, drift=candidates[0])
+        if candidates and self._is_drift(candidates[-1].first, found):
+            return Agreement(found, lengths, has_drifted=True)
         self.ui.stage("experimenting")
         account = self._by_source(candidates) or (
             explained(candidates, self.runs, self) if candidates else None
@@ -178,6 +179,25 @@ class Across:
         if account.difference:
             account.difference = replace(account.difference, by_step=tuple(found.series))
         return account
+
+    def _is_drift(self, first: Parting, found: Comparison) -> bool:
+        """Rounding that has piled up can tip a threshold. From equal parameters, that is gone."""
+        if first.is_drift or found.first_inexact == self.gap.step:
+            return first.is_drift
+        sides, before = self.sides, self.gap.step - 1
+        if any(first.maker(it).kind in ("step", "input") for it in first.both):
+            return False
+        stepped = (
+            it for it in sides.this.journal.entries if it.kind == "step" and it.step == before
+        )
+        twins = {it.serial: sides.equals(sides.this, it.outputs[0].number) for it in stepped}
+        twins = {serial: it for serial, it in twins.items() if len(it) == 1}
+        files = self.values(sides.other, [it[0] for it in twins.values()]) if twins else []
+        changes = [
+            Change(serial, "replace", given=(str(it),))
+            for serial, it in zip(twins, files, strict=True)
+        ]
+        return bool(changes and self.agreement(sides.this, changes))
 
     def _side(self, half: Half) -> Side:
         noise = (
@@ -223,7 +243,7 @@ class Across:
         source, subject = self.this.source, self.this.subject
 
         def cures(programs: list[Any]) -> Iterator[bool]:
-            order = {"records": (), "last_step": self.gap.step + STEPS_AFTER}
+            order = {**self.order, "records": (), "last_step": self.gap.step + STEPS_AFTER}
             plans = (Plan(replace(subject, program=it), "experiment", order) for it in programs)
             return map(self._agrees, self.runs.all(plans))
 
@@ -240,7 +260,9 @@ class Across:
         changed = {(it.path, line) for it in found for line in it.changed_lines}
         candidates = sorted(
             candidates[:MOST_PARTINGS],
-            key=lambda it: all(frame[:2] not in changed for blame in blames(it, []) for frame in blame.stack),
+            key=lambda it: all(
+                frame[:2] not in changed for blame in blames(it, []) for frame in blame.stack
+            ),
         )
         replay = replay_of([*candidates[:2], *goal], self.runs)
         conviction = self._conviction(found, near, replay)

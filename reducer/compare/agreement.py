@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from reducer.compare.parting import Parting
 from reducer.compare.yields import Comparison
 from reducer.result import FORMAT
 
@@ -20,7 +19,7 @@ NAMES = {
 class Agreement:
     comparison: Comparison
     lengths: tuple[int, int]  # in steps
-    drift: Parting | None = None
+    has_drifted: bool = False
 
     @property
     def compared(self) -> dict[str, int]:
@@ -30,11 +29,8 @@ class Agreement:
     def limit(self) -> str:
         """Why later steps were not compared, if there are any."""
         steps = self.comparison.steps
-        if self.drift is not None:
-            side = self.drift.sides.this
-            call = self.drift.calls(side, self.drift.maker(side))[0]
-            line = next((f" at {side.source.origin(it)}" for it in side.journal.stack(call)), "")
-            return f"In step {steps:,}, rounding carries a value across the threshold of `{call.name}`{line}, so later steps were not compared."
+        if self.has_drifted:
+            return f"In step {steps:,} the rounding of earlier calls is magnified, as by a ReLU near zero, so later steps were not compared."
         if self.comparison.is_chaotic:
             return f"From step {steps:,} on, rounding alone changes the run too much to compare it."
         if self.lengths[0] != self.lengths[1]:

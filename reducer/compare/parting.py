@@ -13,14 +13,6 @@ from reducer.compare.sides import Side, Sides
 from reducer.probe.wire.journal import Entry
 
 MOST_ALIGNED, IN_STEP = 400, 3  # entries; after that many alike, two sides run in step again
-# Their results, or their gradients, jump where an input crosses a threshold.
-JUMPS = frozenset((
-    "relu", "relu_", "leaky_relu", "leaky_relu_", "prelu", "relu6", "hardtanh", "abs", "clamp",
-    "clamp_", "clip", "clamp_min", "clamp_max", "max", "min", "amax", "amin", "maximum", "minimum",
-    "argmax", "argmin", "topk", "sort", "argsort", "round", "floor", "ceil", "sign", "l1_loss",
-    "max_pool1d", "max_pool2d", "max_pool3d", "gt", "lt", "ge", "le", "multinomial", "bernoulli",
-    "long", "int", "median", "hardsigmoid", "hardswish", "threshold",
-))  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -96,18 +88,33 @@ class Parting:
         return readers or [entry]
 
     @property
+    def first(self) -> Parting:
+        """The earliest values on the way here that have no equal."""
+        this, other = (min(self.sides.unmatched(it, [self.value(it)])) for it in self.both)
+        return Parting(self.sides, this, other)
+
+    @property
     def is_drift(self) -> bool:
-        """Whether rounding has carried a value across a threshold, as a ReLU's, on one side only."""
-        if self.twins is None:
+        """Whether one call has magnified rounding, as a ReLU does where its input is nearly zero."""
+        if self.twins is None or self.has_other_inputs or self.cut:
             return False
         this, other = (self.calls(*it) for it in zip(self.both, self.twins, strict=True))
         if [(it.name, it.arguments) for it in this] != [(it.name, it.arguments) for it in other]:
             return False
+        # A generator and autocast's cache are inputs too, which the journal does not hold.
+        if any(it.kind not in ("call", "step") or is_random(it) or it.autocast for it in this):
+            return False
         inputs = [
-            [side.journal.fingerprint(it) for call in calls for it in call.inputs if it >= 0]
-            for side, calls in zip(self.both, (this, other), strict=True)
+            [
+                side.journal.fingerprint(it)
+                for it in (
+                    *side.journal.sources(self.value(side)),
+                    *side.journal.saved(self.value(side)),
+                )
+            ]
+            for side in self.both
         ]
-        return inputs[0] != inputs[1] and any(it.name in JUMPS for it in this)
+        return inputs[0] != inputs[1]
 
     def occurrences(self) -> list[tuple[int, int]]:
         """These two values, and those that the same two lines give at other times."""
@@ -181,7 +188,9 @@ def _cuts(sides: Sides, lost: tuple[set[int], set[int]]) -> Iterator[Parting]:
 
 
 def partings(sides: Sides, this: list[int], other: list[int]) -> list[Parting]:
-    """The likeliest first. Only an experiment can tell a harmless rewrite on the way from the cause."""
+    """The likeliest first, and the results themselves last.
+
+    Only an experiment can tell a harmless rewrite on the way from the cause."""
     lost = (sides.unmatched(sides.this, this), sides.unmatched(sides.other, other))
     own = sides.this.entries(lost[0])[:MOST_ALIGNED]
     theirs = sides.other.entries(lost[1])[:MOST_ALIGNED]
@@ -192,7 +201,8 @@ def partings(sides: Sides, this: list[int], other: list[int]) -> list[Parting]:
     for block in sorted(blocks, key=lambda it: it is not (lasting or blocks[-1])):
         for at in range(min(block.size, 2)):
             pairs += _pairs_at(sides, own[block.a + at], theirs[block.b + at], lost)
-    pairs += zip(this[:1], other[:1], strict=False)
+    whole = list(zip(this[:1], other[:1], strict=False))
+    pairs = [*(it for it in pairs if it not in whole), *whole]
     return [*_cuts(sides, lost), *(Parting(sides, *it) for it in dict.fromkeys(pairs))]
 
 

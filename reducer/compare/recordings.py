@@ -39,8 +39,8 @@ def compared(
             f"To find the line, record both again with: reduce-record --fingerprints --from-step {step}",
             "differs",
         )
-    if candidates[0].is_drift:
-        return Agreement(found, lengths, candidates[0])
+    if candidates[-1].first.is_drift:
+        return Agreement(found, lengths, has_drifted=True)
     account = explained(candidates, runs, None)
     assert account.difference is not None
     return replace(account, difference=replace(account.difference, by_step=tuple(found.series)))

@@ -25,15 +25,17 @@ from reducer.result import Conviction
 
 GLOBAL = {"torch": "torch", "random": "random", "numpy.random": "numpy"}  # each with its kind
 ALL = (*GLOBAL, "generator", "hash")
-MOST_SETS = 8
+MOST_SETS, HASH_SEEDS, FIRST_STEPS = 8, 5, 3
 
 
-def plan_for(subject: Subject, apart: tuple[str, ...], purpose: str, **order: Any) -> Plan:
+def plan_for(
+    subject: Subject, apart: tuple[str, ...], purpose: str, turn: int = 1, **order: Any
+) -> Plan:
     """These sources start in another state than in the first run, as they would for the user."""
     if "hash" in apart:
         variables = {
             **(subject.job.variables or {}),
-            "PYTHONHASHSEED": str((subject.job.seed or 0) + 1),
+            "PYTHONHASHSEED": str((subject.job.seed or 0) + turn),
         }
         subject = replace(subject, job=replace(subject.job, cold=True, variables=variables))
     return Plan(
@@ -68,14 +70,14 @@ def _sorted_sets(program: Program) -> Iterator[tuple[Frame, Program]]:
 class Repeating:
     def __init__(self, runs: Runs, subject: Subject, source: Source, ui: Progress) -> None:
         self.runs, self.subject, self.source, self.ui = runs, subject, source, ui
-        self.step = 0
+        self.step, self.turn = 0, 1
 
     def _agree(
         self, subject: Subject, apart: tuple[str, ...], first: Journal | None = None, **order: Any
     ) -> bool:
         order = {"records": (), "last_step": self.step, **order}
         plans = [
-            plan_for(subject, it, "experiment", **order)
+            plan_for(subject, it, "experiment", self.turn, **order)
             for it in (apart, ())[: 1 + (first is None)]
         ]
         journals = [*(it.journal for it in self.runs.all(plans)), first]
@@ -87,7 +89,9 @@ class Repeating:
         if not getattr(first.step(gap.step), "is_recorded", False):
             order = {"records": (gap.step - 1, gap.step), "last_step": gap.step}
             again = list(
-                self.runs.all(plan_for(self.subject, it, "record", **order) for it in ((), ALL))
+                self.runs.all(
+                    plan_for(self.subject, it, "record", self.turn, **order) for it in ((), ALL)
+                )
             )
             first, second = again[0].journal or first, again[1].journal or second
             gap = compare(first.steps(), second.steps(), is_exact=True).gap or gap
@@ -98,6 +102,19 @@ class Repeating:
 
     def run(self, first: Journal, second: Journal) -> Account | Agreement:
         found = compare(first.steps(), second.steps(), is_exact=True)
+        # Under two seeds, a small set may well have one order.
+        for turn in range(2, HASH_SEEDS) if next(_sorted_sets(self.subject.program), None) else ():
+            if found.gap is None:
+                run = self.runs.one(
+                    plan_for(self.subject, ALL, "repeat", turn, last_step=FIRST_STEPS)
+                )
+                again = (
+                    compare(first.steps(), run.journal.steps(), is_exact=True)
+                    if run.journal
+                    else found
+                )
+                if again.gap and run.journal:
+                    found, second, self.turn = again, run.journal, turn
         if found.gap is None:
             return Agreement(found, (first.details.steps, second.details.steps))
         self.step = found.gap.step

@@ -124,7 +124,10 @@ class Sides:
         own, theirs = side.journal.makers[number], self.facing(side).journal.makers[twin]
         if own.name != theirs.name and not side.journal.fingerprint(number).norm:
             # Zeros are equal by chance, unless both sides start from them.
-            if any(it.kind in ("call", "gradient") and it.inputs and it.dropped < 0 for it in (own, theirs)):
+            if any(
+                it.kind in ("call", "gradient") and it.inputs and it.dropped < 0
+                for it in (own, theirs)
+            ):
                 return False
         is_seen_late = {own.kind, theirs.kind} & {"input", "changed"}
         return self.is_one_run or own.step == theirs.step or bool(is_seen_late)

@@ -54,13 +54,18 @@ class Noise:
         self.jittered, self.of_this = jittered, of_this
         self.shares: dict[tuple[str, int], float] = defaultdict(float)
         self.amounts: dict[tuple[str, int], float] = {}
+        self._again: Step | None = None if jittered is None else Step(-1)
+        self._last: dict[int, Fingerprint] = {}  # these three by parameter
+        self._moved: dict[int, float] = {}
+        self._flips: dict[int, float] = defaultdict(float)
         self.usual: dict[str, float] = defaultdict(float)
 
     def advance(self, step: Step) -> bool:
         """False once the run that measures it has ended."""
-        again = next(self.jittered, None) if self.jittered is not None else None
-        self.amounts = {}
-        for kind in KINDS if again else ():
+        while self.jittered is not None and self._again and self._again.number < step.number:
+            self._again = next(self.jittered, None)
+        again, self.amounts = self._again, {}
+        for kind in KINDS if again and again.number == step.number else ():
             assert again is not None
             pairs = list(zip(_of(step, kind), _of(again, kind), strict=False))
             shares = [relative(a.fingerprint, b.fingerprint) for a, b in pairs]
@@ -70,7 +75,16 @@ class Noise:
                 gap = distance(one.fingerprint, moved.fingerprint)
                 self.amounts[key] = max(self.amounts.get(key, 0), gap if gap < math.inf else 0)
             self.usual[kind] = max(self.usual[kind], statistics.median(shares or [0]))
+        for it in (*_of(step, "initial"), *_of(step, "parameter")):
+            gap = distance(self._last.get(it.key, it.fingerprint), it.fingerprint)
+            self._last[it.key], self._moved[it.key] = it.fingerprint, gap if gap < math.inf else 0
         return again is not None or self.jittered is None
+
+    def note_inexact_gradients(self) -> None:
+        """Adam steps by a gradient's sign, and rounding flips that of a few that are nearly zero."""
+        flipped = 2 * math.sqrt(self.usual["gradient"])
+        for key, moved in self._moved.items():
+            self._flips[key] = math.hypot(self._flips[key], flipped * moved)
 
     def allows(self, this: Yield, other: Yield, step: Step) -> float:
         own = this if self.of_this else other
@@ -87,7 +101,8 @@ class Noise:
         usual = self.usual["parameter" if own.kind == "parameter" else "gradient"]
         share = max(self.shares[own.kind, own.key], usual)
         noise = max(share * norm, self.amounts.get((own.kind, own.key), 0))
-        return allowed(this.fingerprint, other.fingerprint, noise)
+        flips = 2 * self._flips[own.key] if own.kind == "parameter" else 0
+        return max(allowed(this.fingerprint, other.fingerprint, noise), flips)
 
 
 class Comparer:
@@ -202,6 +217,8 @@ class Comparer:
         if bool(_of(this, "loss")) != bool(_of(other, "loss")):
             return Gap(this.number, "end", tuple(_of(this, "loss")), tuple(_of(other, "loss")))
         for kind in KINDS:
+            if kind == "parameter" and any(self.sizes):
+                self.noise.note_inexact_gradients()
             left, right = self._differing(kind, this, other)
             if left or right:
                 return Gap(this.number, kind, tuple(left), tuple(right))
@@ -213,13 +230,24 @@ def _shapes(yields: list[Yield], like: Yield) -> int:
     return sum(it.fingerprint[:3] == like.fingerprint[:3] for it in yields)
 
 
+def _in_step(this: Iterator[Step], other: Iterator[Step]) -> Iterator[tuple[Step, Step]]:
+    """The steps that both journals hold."""
+    own, theirs = next(this, None), next(other, None)
+    while own is not None and theirs is not None:
+        if own.number == theirs.number:
+            yield own, theirs
+        numbers = own.number, theirs.number
+        own = next(this, None) if numbers[0] <= numbers[1] else own
+        theirs = next(other, None) if numbers[1] <= numbers[0] else theirs
+
+
 def compare(
     this: Iterable[Step], other: Iterable[Step], noise: Noise | None = None, is_exact: bool = False
 ) -> Comparison:
     noise = noise or Noise(None, False)
     comparer = Comparer(noise, is_exact)
     found = comparer.found
-    for own, theirs in zip(this, other, strict=False):
+    for own, theirs in _in_step(iter(this), iter(other)):
         if not noise.advance(own if noise.of_this else theirs):
             break
         if max(noise.usual["gradient"], noise.usual["loss"]) > CHAOS and own.number:

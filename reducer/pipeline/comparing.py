@@ -37,6 +37,7 @@ from reducer.runner.outcome import Outcome
 from reducer.symptoms.base import Finding
 
 SLOWDOWN, GRACE_SECONDS = 5, 60  # for a later run, compared with the first
+NAMES = ("the program", "the other side")
 NOTHING = (
     "there is nothing to compare: the two runs have no backward pass in common, and print or save "
     "no tensor\nPrint the results that should agree, on both sides"
@@ -175,12 +176,12 @@ class Comparing:
                         first[at], subject=replace(subject, job=replace(subject.job, is_first=True))
                     )
                 )
-            halves.append(self._half(subject, run, "the other side" if at else "the program"))
-        return halves
+            self._refuse_failure(subject, run.outcome, NAMES[at])
+            halves.append((subject, run, NAMES[at]))
+        return [self._half(*it) for it in halves]
 
     def _half(self, subject: Subject, run: Run, name: str) -> Half:
         outcome = run.outcome
-        self._refuse_failure(subject, outcome, name)
         if run.journal is None:
             raise NoFailure(
                 f"{name}, `{subject.command}`, does not use torch 2.0 or newer, so there is nothing to compare"

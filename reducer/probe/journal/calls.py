@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import traceback
 from inspect import isfunction
@@ -42,7 +43,7 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.is_off, self.problem = False, ""
         self.grad_off = self.autocast_block = 0
         self.seed: int | None = None
-        self.jitters = book.order.jitter_from is not None
+        self.jitter_from = math.inf if book.order.jitter_from is None else book.order.jitter_from
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -65,7 +66,9 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if not dispatch_modes() and book.is_by_user(sys._getframe(1)):
                 self._guarded(self.on_read, args[0])
             return function(*args, **kwargs)
-        if not (book.is_recording or self.jitters) or name in IGNORED or dispatch_modes():
+        if not book.is_recording and book.step < self.jitter_from:
+            return function(*args, **kwargs)
+        if name in IGNORED or dispatch_modes():
             return function(*args, **kwargs)
         caller = caller_of(sys._getframe().f_back)
         # The engine replays views through the mode, holding a lock that reading them would need.

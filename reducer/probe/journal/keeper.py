@@ -11,7 +11,7 @@ import torch
 from ..record.events import key_of, tensors_in
 from ..watch import steps
 from ..wire import dumps
-from ..wire.journal import Entry, Order, Step, Yield
+from ..wire.journal import Entry, Fingerprint, Order, Step, Yield
 from . import updates
 from .book import Book
 from .calls import Calls
@@ -19,6 +19,7 @@ from .fingerprints import fingerprint_of, has_values
 from .gradients import Pass
 
 FIRST_STEPS, ELEMENTS_IN_FIRST_STEPS, ENTRIES_IN_FIRST_STEPS = 3, 10**8, 10_000
+UNREAD = Fingerprint((), "", 0.0, ())
 MOST_PASSES, MOST_READS = 256, 2000  # in one step
 
 
@@ -35,8 +36,14 @@ class Keeper:
         self.begun: list[tuple[Entry, Any]] | None = None
         self._file: IO[str] | None = None
 
+    @property
+    def is_written(self) -> bool:
+        return not 0 < self.step.number < self.order.first_step
+
     def _yield(self, kind: str, key: int, tensor: Any) -> None:
-        if isinstance(tensor, torch.Tensor) and has_values(tensor):
+        if not self.is_written:
+            self.step.yields.append(Yield(kind, key, UNREAD))
+        elif isinstance(tensor, torch.Tensor) and has_values(tensor):
             book = self.book
             number = book.value_of(tensor) if book.is_recording else -1
             known = book.known(tensor) if number >= 0 else None
@@ -115,7 +122,8 @@ class Keeper:
         if self._file is None:
             os.makedirs(self.order.folder, exist_ok=True)
             self._file = open(self._path("steps"), "w")  # noqa: SIM115
-        self._file.write(dumps(self.step) + "\n")
+        if self.is_written:
+            self._file.write(dumps(self.step) + "\n")
         self.book.details.steps = self.step.number + 1
 
     def _end_step(self) -> None:

@@ -155,6 +155,7 @@ class Order:
     folder: str
     records: tuple[int, ...] | None = None  # steps; by default the first few
     records_all: bool = False  # as far as the limit on entries allows
+    first_step: int = 0  # from step 1 up to this one, nothing is written
     last_step: int | None = None  # the run ends after these
     last_entry: int | None = None
     jitter_from: int | None = None  # from this step on, move results by about one rounding
