@@ -64,6 +64,7 @@ class Comparing:
         self.job = Job(request.timeout, seed=settings.seed, is_original=True, variables=variables)
         self.observer = Observer(self.runner, request.wanted, self.job, None, ui)
         self.runs = Runs(self._run, self.runner.caches, self.runner.width)
+        self.shares_libraries = self.against.commit is None  # If so, they are imported once.
         self.order = {"last_step": request.most_steps - 1} if request.most_steps else {}
 
     def _run(self, program: Program, job: Job, purpose: str) -> Outcome:
@@ -138,6 +139,7 @@ class Comparing:
             program, is_cold = twins.of_command(
                 against.command, request.folder, request.settings.interpreter.path
             )
+            self.shares_libraries = not is_cold
             program = replace(program, device=this.program.device, moves_all=this.program.moves_all)
             return Subject(
                 program, against.command, replace(self.job, cold=is_cold)
@@ -195,6 +197,14 @@ class Comparing:
         for it in reports:
             report.libraries |= it.libraries
             report.versions |= it.versions
+        self.runner.learn(
+            [
+                it
+                for it in outcome.modules
+                if not subject.job.cold
+                and (self.shares_libraries or not self.runner.is_library(it))
+            ]
+        )
         ran = [frame.path for it in run.journal.details.sites for frame in it if frame.is_users]
         ran += [it for it in outcome.files_read() if it[0] != "/" and "-packages/" not in it]
         self.outputs.refuse_inputs(ran)

@@ -24,7 +24,7 @@ class Known(NamedTuple):
     tensor: Any  # a weak reference
     datum: Datum
     version: int
-    write: int  # the latest value that had been written to its storage
+    storage: int
 
 
 def caller_of(frame: FrameType | None, skipped: tuple[str, ...] = ()) -> FrameType | None:
@@ -129,10 +129,9 @@ class Book:
         entry.outputs += (datum,)
         self.changes.keep(number, tensor)
         storage = _storage_of(tensor)
-        if is_written:
+        if is_written and storage:
             self._writes[storage] = number
-        write = self._writes.get(storage, -1)
-        self._known[key_of(tensor)] = Known(weakref.ref(tensor), datum, version_of(tensor), write)
+        self._known[key_of(tensor)] = Known(weakref.ref(tensor), datum, version_of(tensor), storage)
         node = _node_of(tensor) if entry.grad_off < 0 else None
         if node is not None:
             node.metadata.setdefault("journal", {}).setdefault(
@@ -148,13 +147,14 @@ class Book:
         """Its number. What has happened to the tensor unseen gets an entry of its own."""
         if not has_values(tensor):
             return -1
-        known, write = self.known(tensor), self._writes.get(_storage_of(tensor), -1)
+        known, storage = self.known(tensor), _storage_of(tensor)
+        write = self._writes.get(storage, -1)
         node = _node_of(tensor)
-        if known is None:
+        if known is None or known.storage != storage:  # No mode sees `set_`.
             entry = self.add("input", "input")
             self.changes.in_place(entry, tensor)
-        elif known.version != version_of(tensor) or known.write != write:
-            writes = (write,) * (known.write != write)
+        elif known.version != version_of(tensor) or write > known.datum.number:
+            writes = (write,) * (write > known.datum.number)
             entry = self.add("changed", "changed", (known.datum.number, *writes))
         elif node is not None and "journal" not in node.metadata:
             name = node.name().replace("Backward", "")

@@ -34,6 +34,12 @@ def weights(count: int, device: Any, dtype: Any, seed: int = 1) -> Any:
         return _table(max(WIDTH, 1 << (count - 1).bit_length()), seed)[:count].to(device, dtype)
 
 
+@functools.lru_cache(maxsize=64)
+def _across(count: int, device: Any) -> Any:
+    with torch.inference_mode(False):
+        return weights(count, device, torch.float64).T.contiguous()
+
+
 def has_values(tensor: Any) -> bool:
     """Sharded, nested and traced tensors have none that can be read here without a side effect."""
     return (
@@ -53,10 +59,10 @@ def _plain(tensor: Any) -> Any:
 def _measure(flat: Any) -> list[float]:
     """The norm, then the projections."""
     count, device = flat.numel(), flat.device
-    if count <= WIDTH:
+    if count <= MOST_IN_DOUBLES:
         flat = flat.double()
-        return [flat.norm().item(), *(flat @ weights(count, device, flat.dtype)).tolist()]
-    is_large = count > MOST_IN_DOUBLES and device.type == "cpu" and flat.dtype != torch.float64
+        return [math.sqrt(flat.dot(flat).item()), *_across(count, device).mv(flat).tolist()]
+    is_large = device.type == "cpu" and flat.dtype != torch.float64
     flat = flat.float() if is_large else flat.double()
     whole = count - count % WIDTH
     rows, rest = flat[:whole].view(-1, WIDTH), flat[whole:]
