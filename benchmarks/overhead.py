@@ -47,6 +47,7 @@ with Empty():
     runpy.run_path(sys.argv[0])
 """
 RECORDER = [REDUCE + "-record", "--"]
+LIGHT = [REDUCE + "-record", "--light", "--"]
 CHECKING = [REDUCE + "-record", "--check", "all", "--"]
 LAYERS, STEP = 150, 0.1  # Each layer makes two calls.
 WARM_UP, STEPS, TURN = 100, 300, 10  # steps
@@ -111,8 +112,11 @@ def main():
         compare(folder, "waits", 8)
         width = widest_within_a_step(folder)
         compare(folder, "computes", width)
+        compare(folder, "computes, `--light`", width, LIGHT)
         compare(folder, "computes, `--check all`", width, CHECKING)
         compare(folder, "computes, empty hooks", width, [sys.executable, "-c", EMPTY_HOOKS])
+        if "--time-only" in sys.argv:
+            return
         with ExitStack() as cleanup:
             plain = start(cleanup, folder, [], 10, 128)
             print(f"{max(plain()[2] for _ in range(100)):.0f} MB plain", end="; ")

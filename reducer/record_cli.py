@@ -10,23 +10,21 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from reducer.command import clear_errors
 from reducer.errors import InputError
-from reducer.probe.wire import dumps
+from reducer.pipeline.keeping import Keeper, folder_for
+from reducer.probe.wire import dumps, ranks
 from reducer.probe.wire.job import Job, Place, Request
 from reducer.probe.wire.journal import Order
 from reducer.recording.signals import Relay
 
-if TYPE_CHECKING:
-    from reducer.recording.file import Recording
-
-CHEAP = ("nan", "no-grad", "update", "leak", "warning")
+CHEAP = ("nan", "no-grad", "update", "ranks", "leak", "warning")
 POLL_SECONDS = 0.2
 
 
@@ -55,6 +53,7 @@ POLL_SECONDS = 0.2
 @click.option(
     "--fingerprints", is_flag=True, help="Record any run, to compare it with another's recording."
 )
+@click.option("--light", is_flag=True, help="Keep only each rank's journal, at almost no cost.")
 @click.version_option(package_name="autograd-reducer")
 def main(
     command: tuple[str, ...],
@@ -63,6 +62,7 @@ def main(
     from_step: int | None,
     no_values: bool,
     fingerprints: bool,
+    light: bool,
 ) -> None:
     """Run COMMAND as it is, and leave a recording if it fails. `reduce FILE.rec` reduces that."""
     with (
@@ -71,14 +71,24 @@ def main(
     ):
         if not output.absolute().parent.is_dir() or output.is_dir() or output.suffix != ".rec":
             raise InputError(f"cannot write {output}: name a .rec file in a folder that exists")
-        if fingerprints and (checks or no_values):
-            raise InputError("--fingerprints cannot be combined with --check or --no-values")
+        if fingerprints and (checks or no_values or light):
+            raise InputError(
+                "--fingerprints cannot be combined with --check, --no-values or --light"
+            )
+        if light and (from_step is not None or set(checks) - {"ranks"}):
+            raise InputError(
+                "--light records no calls, so it takes no --from-step, and no --check but ranks"
+            )
         # Other machines share the output's folder, and not this one's temporary files.
         reports = output.absolute().with_name(f".{output.name}.{Path(folder).name}")
-        keeper = _Keeper(reports, output, shlex.join(command), not no_values)
+        keeper = Keeper(reports, output, shlex.join(command), not no_values)
         place = replace(Place.anywhere(str(reports)), caches=folder)
-        watch = tuple(it.replace("-", "_") for it in (CHEAP if "all" in checks else checks))
-        job = Job(level="calls", contents=True, watch=watch, record_from=from_step)
+        checks, began = CHEAP if "all" in checks else checks, time.time()
+        watch = tuple(dict.fromkeys(it.replace("-", "_") for it in (*checks, "ranks")))
+        order = ranks.Order(str(folder_for(output)), reports.name, True, "ranks" in checks)
+        job = Job(watch=watch, ranks=dumps(order))
+        if not light:
+            job = replace(job, level="calls", contents=True, record_from=from_step)
         if fingerprints:
             steps = None if from_step is None else (from_step - 1, from_step)
             job = Job(watch=("journal",), journal=dumps(Order(str(reports), steps)))
@@ -86,7 +96,7 @@ def main(
         if fingerprints:
             keeper.keep_journal(max((from_step or 0) - 1, 0))
         else:
-            keeper.keep(status)
+            keeper.end(status, began, light, "ranks" in checks)
         shutil.rmtree(reports, ignore_errors=True)
     if status < 0:
         with contextlib.suppress(OSError):
@@ -103,9 +113,7 @@ def _environment(place: Place, job: Job) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": python_path, "REDUCE_JOB": request, "REDUCE_PID": "0"}
 
 
-def _run(
-    command: tuple[str, ...], environment: dict[str, str], keeper: _Keeper, local: Path
-) -> int:
+def _run(command: tuple[str, ...], environment: dict[str, str], keeper: Keeper, local: Path) -> int:
     try:
         process = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
@@ -115,77 +123,4 @@ def _run(
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return process.wait(POLL_SECONDS)
             relay.poll()
-            keeper.keep(None)
-
-
-class _Keeper:
-    """Saves what the command's processes report. A finding is on disk before it is announced."""
-
-    def __init__(self, folder: Path, output: Path, command: str, values: bool) -> None:
-        self.folder, self.output, self.command, self.values = folder, output, command, values
-        self.kept: set[str] = set()  # symptoms
-
-    def keep(self, status: int | None) -> None:
-        """`status` is None while the command runs."""
-        marks = set(self.folder.glob("alarm-*"))
-        if status is None and not marks:
-            return
-        for mark in marks:
-            mark.unlink()
-        try:
-            self._keep_new(status)
-        except Exception as error:  # The command's own status is what a scheduler must see.
-            click.echo(f"reduce-record: no recording was left: {error}", err=True)
-
-    def keep_journal(self, first_step: int) -> None:
-        from reducer.files import parse
-        from reducer.probe.wire.report import Report
-        from reducer.recording import making
-        from reducer.symptoms.base import Finding
-
-        journal = making.journal_in(self.folder, first_step)
-        reports = [parse(it.read_bytes(), Report) for it in self.folder.glob("report-*.json")]
-        if journal is None or not reports:
-            click.echo("reduce-record: nothing was recorded: no process has used torch", err=True)
-            return
-        report = max(reports, key=lambda it: len(it.libraries))
-        finding = next(iter(making.failures(reports)), Finding("differs", "", "", report=report))
-        saved = making.save(making.recording_of(finding, self.command, True, journal), self.output)
-        click.echo("Recorded. To compare it with another, here or on another machine:", err=True)
-        click.echo(f"  reduce {shlex.quote(str(saved))} --against OTHER.rec", err=True)
-
-    def _keep_new(self, status: int | None) -> None:
-        paths = list(self.folder.glob("report-*.json"))
-        if not paths:
-            if status:
-                why = "no process that uses torch raised an error"
-                click.echo(f"reduce-record: nothing was recorded: {why}", err=True)
-            return
-        from reducer.files import parse
-        from reducer.probe.wire.report import Report
-        from reducer.recording import making
-
-        for finding in making.failures([parse(it.read_bytes(), Report) for it in paths]):
-            if finding.symptom not in self.kept and (status or finding.alarm):
-                self.kept.add(finding.symptom)
-                recording = making.recording_of(finding, self.command, self.values)
-                _announce(recording, making.save(recording, self.output))
-
-
-def _announce(recording: Recording, saved: Path) -> None:
-    from reducer.causes import diagnose
-    from reducer.pipeline.explanation import explain
-    from reducer.report import wording
-    from reducer.report.terminal import Terminal
-
-    finding, program = recording.finding, recording.quoted_program()
-    terminal, diagnosis = Terminal(quiet=False, verbose=False), diagnose(finding, program)
-    if finding.alarm:
-        terminal.say(f"reduce-record: {finding.symptom}: {finding.message}")
-    if diagnosis.missing:
-        terminal.notice(diagnosis.gap)
-    if recording.has_placeholders:
-        terminal.notice(wording.PLACEHOLDERS)
-    terminal.explained(explain(finding, diagnosis, program))
-    terminal.say("Recorded. To reduce it, here or on another machine:")
-    terminal.say(f"  reduce {shlex.quote(str(saved))}")
+            keeper.keep_alarms()

@@ -81,6 +81,15 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Column:
+    """A rank's last events, each with its line, and what it does where the ranks part."""
+
+    ranks: str
+    events: tuple[tuple[str, str], ...]
+    parting: tuple[str, str]
+
+
+@dataclass(frozen=True)
 class _Details:
     """For the reports."""
 
@@ -125,6 +134,7 @@ class Result:
     guilty: Line | None = None
     suspects: tuple[Line, ...] = ()
     difference: Difference | None = None
+    ranks: tuple[Column, ...] = ()
     runs_by_purpose: dict[str, int] = field(default_factory=dict, compare=False)
     _details: _Details = field(repr=False, compare=False)
 
@@ -146,6 +156,7 @@ class Result:
             "guilty": self.guilty and asdict(self.guilty),
             "suspects": list(map(asdict, self.suspects)),
             "difference": self.difference and asdict(self.difference),
+            "ranks": list(map(asdict, self.ranks)),
             "kind": self.kind,
             "summary": self.summary,
             "explanation": [{**asdict(it), "calls": list(it.calls)} for it in self.explanation],

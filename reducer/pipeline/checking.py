@@ -23,7 +23,7 @@ def watched(
     """The outcome of one run under these checks, then what each has found."""
     watch = (*observer.base.watch, *(it for name in checks for it in symptoms.check(name).watch))
     job = replace(observer.base, level="calls", contents=True, watch=watch, most_passes=steps)
-    job = replace(job, record_first=FIRST_PASSES, checks_to_stop=len(checks))
+    job = replace(job, record_first=FIRST_PASSES, checks_to_stop=len({*checks} - {"ranks"}))
     outcome = observer.run(program, job, "check")
     found: list[Observation | Outcome] = [outcome]
     for symptom in map(symptoms.check, checks):
@@ -70,7 +70,7 @@ def _all_clear(
 
 
 def observe(observer: Observer, program: Program, check: str, steps: int) -> Observation:
-    checks = CHECKS if check == "all" else (check,)
+    checks: tuple[str, ...] = CHECKS if check == "all" else (check,)
     outcome, *observations = watched(observer, program, checks, steps)
     assert isinstance(outcome, Outcome)
     found = [it for it in observations if isinstance(it, Observation)]
@@ -85,6 +85,8 @@ def observe(observer: Observer, program: Program, check: str, steps: int) -> Obs
             f"the check did not finish: {symptoms.describe(outcome)}\n{account}", "differs"
         )
     if not found:
+        if check == "all" and not any("ranks" in it.checked for it in outcome.reports):
+            checks = tuple(it for it in checks if it != "ranks")  # It is one process.
         clear = _all_clear(observer, program, checks, outcome)
         raise NothingFound(str(clear), clear.to_json())
     first, *others = sorted(found, key=lambda it: CHECKS.index(it.finding.symptom))

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 from reducer import symptoms
 from reducer.errors import InputError, Missing, NoFailure
-from reducer.pipeline import checking
+from reducer.pipeline import checking, ranked
+from reducer.pipeline.keeping import folder_for
 from reducer.pipeline.observe import Observer
 from reducer.pipeline.parted import Parted, parted_in
 from reducer.pipeline.request import FIRST_RUN_OVERRUN, Request
@@ -47,7 +49,7 @@ class Input:
             self.program = Program({}, ("-m", request.module or "", *request.args))
         elif file.suffix == ".rec":
             self.recording, self.program = (
-                read(request.folder / file),
+                _recording_at(request.folder / file),
                 Program({}, ("recording",), ()),
             )
             ui.notice("reducing a recording runs code from it, confined")
@@ -92,6 +94,14 @@ class Input:
             return replace(resumed, observation=observer.observe(resumed.original))
         try:
             program, observation = self._observed(observer)
+        except ranked.RanksPart as parting:
+            self.ui.stage("experimenting")
+            program = (
+                replace(self.program, device=device.kind)
+                if (device := request.settings.device)
+                else self.program
+            )
+            return ranked.explained(parting, program, runner, observer.base, request.folder)
         except NoFailure as nothing:
             if self.later_problem and nothing.ending == "passed":
                 raise InputError(self.later_problem) from None
@@ -144,6 +154,16 @@ class Input:
         if wanted.check is not None:
             return program, checking.observe(observer, program, wanted.check, wanted.steps)
         return program, observer.observe(program)
+
+
+def _recording_at(path: Path) -> Recording:
+    """If the recorder was killed with its job, the ranks' journals are still there."""
+    if not path.exists() and folder_for(path).is_dir():
+        from reducer.pipeline.job_journals import JobJournals, recording_of
+
+        if verdict := JobJournals(folder_for(path), "").verdict(True, False):
+            return recording_of(verdict, "")
+    return read(path)
 
 
 def on_device(program: Program, device: Device | None, observer: Observer) -> Program:

@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer import symptoms
-from reducer.pipeline import setup_problems
+from reducer.pipeline import ranked, setup_problems
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
 from reducer.progress import Progress
+from reducer.ranks.verdict import Verdict
 from reducer.runner.outcome import Outcome
 from reducer.runner.runner import Runner
 from reducer.symptoms.base import Finding
@@ -71,12 +72,21 @@ class Observer:
     def _run_once(self, program: Program, job: Job, purpose: str) -> Outcome:
         left = None if self.deadline is None else max(self.deadline - time.monotonic(), 0.1)
         limits = [it for it in (job.timeout, left) if it]
+        is_drift_sought = self.wanted.check in ("ranks", "all")
+        job, journals = ranked.with_journals(job, self.runner, is_dense=is_drift_sought)
         ticket = self.runner.submit(
             program, replace(job, timeout=min(limits, default=None)), purpose
         )
         self.on_started()
         self.ui.follow(ticket.passes_done, job.record_from)
-        outcome = ticket.future.result()
+        try:
+            outcome = ticket.future.result()
+        except KeyboardInterrupt:
+            ticket.cancel()
+            self._tell_of_ranks(ranked.verdict_on(Outcome("cancelled"), journals, False))
+            raise
+        if purpose in ("original", "check"):
+            self._mind_ranks(outcome, journals, is_drift_sought)
         for report in outcome.reports:
             if report.probe_error:
                 problem = report.probe_error.strip().splitlines()[-1]
@@ -84,6 +94,23 @@ class Observer:
                     f"recording went wrong ({problem}), so the explanation may lack steps"
                 )
         return outcome
+
+    def _tell_of_ranks(self, verdict: Verdict | None) -> None:
+        for line in ranked.in_brief(verdict) if verdict else ():
+            self.ui.notice(line)
+
+    def _mind_ranks(self, outcome: Outcome, journals: Path, is_drift_sought: bool) -> None:
+        verdict, wanted = ranked.verdict_on(outcome, journals, is_drift_sought), self.wanted
+        if verdict is None or setup_problems.is_hindered(outcome) or outcome.refusals:
+            return
+        is_wanted = not (wanted.error or wanted.signal) or wanted.find(outcome)
+        has_alarm = any(it.alarms for it in outcome.reports)
+        if (verdict.key and is_wanted) or (verdict.kind == "drift" and not has_alarm):
+            times = [it.time for view in verdict.views for it in (*view.events, view.parted) if it]
+            waited = time.time() - max(times, default=time.time())
+            raise ranked.RanksPart(verdict, outcome, max(outcome.seconds - waited, 1))
+        if verdict.kind in ("death", "drift") and "failed with" not in verdict.views[0].state:
+            self._tell_of_ranks(verdict)
 
     def watched(self, program: Program, job: Job) -> Outcome:
         seen = self.run(program, replace(job, may_skip=True), "original")

@@ -72,7 +72,9 @@ def explained(
     runs, source = Runs(runner.run, runner.caches, runner.width), Source(program, own.report)
     found = Within(runs, Subject(program, command, job), source, lines, own.message).run()
     parted = Parted(found, source, runs, runner.log, own) if isinstance(found, Account) else None
-    if parted is not None and parted.is_settled:
+    # A replay has only the calls inside a custom Function, and its author wants to see the class.
+    has_function = any(it.kind == "function" for it in own.trace.calls)
+    if parted is not None and parted.is_settled and not has_function:
         return parted
     try:
         return with_cause(observer, program, observation)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from reducer import symptoms
 from reducer.errors import InputError, NoFailure
-from reducer.pipeline import environment
+from reducer.pipeline import environment, ranked
 from reducer.pipeline.outputs import Outputs
 from reducer.pipeline.request import Request
 from reducer.probe.wire.job import Job
@@ -21,7 +21,7 @@ from reducer.progress import Progress
 from reducer.recording.file import Recording
 from reducer.recording.packages import versions_of
 from reducer.report.secrets import Secrets
-from reducer.result import Result, Verdict, _Details
+from reducer.result import Column, Conviction, Result, Verdict, _Details
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Ticket
 from reducer.symptoms.base import Finding
@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from reducer.compare.runs import Runs
     from reducer.compare.sources import Source
 
-NOT_SMALL = "no small program showed the difference, so the result is not reduced"
+OF_GLOO = re.compile(r"[Gg]loo|mismatch between collectives|Timed out|Connection (?:closed|reset)")
+NOT_SMALL = "no small program showed the failure, so the result is not reduced"
 HOLDS_VALUES = "the result holds values recorded from the run; check that they are not private"
 
 
@@ -43,6 +44,8 @@ class Parted:
     log: RunLog
     finding: Finding
     whole: str = ""  # a program that needs the user's folder, for where no small one fails
+    kind: str = "difference"
+    columns: tuple[Column, ...] = ()
 
     @property
     def is_settled(self) -> bool:
@@ -53,6 +56,10 @@ class Parted:
     def _failure(self, program: Program) -> Finding | None:
         job = Job(self.runs.seconds, cold=True, as_user=True, is_original=True)
         failure = symptoms.failure_of(self.runs.run(program, job, "verify"))
+        if failure is not None and self.kind in ("hang", "mismatch"):
+            return (
+                failure if failure.symptom == "crash" or OF_GLOO.search(failure.message) else None
+            )
         return failure if failure and failure.exception == "AssertionError" else None
 
     def _verified(self, outputs: Outputs) -> tuple[str, Finding | None, bool]:
@@ -67,7 +74,7 @@ class Parted:
         from reducer.program.render import render
 
         if self.finding.is_recorded or self.finding.symptom != "raises":
-            return "# No program that shows the difference could be written.\n", None, False
+            return "# No program that shows the failure could be written.\n", None, False
         rendered = render(original, (), outputs.name)
         return rendered.code, self._failure(rendered.program), False
 
@@ -105,7 +112,8 @@ class Parted:
             message=self.finding.message if is_own else account.summary,
             backward_node=None,
             origins=account.origins * is_small,
-            kind="difference",
+            kind=self.kind,
+            ranks=self.columns,
             summary=account.summary,
             explanation=account.steps,
             difference=account.difference,
@@ -145,9 +153,32 @@ def is_comparison(recording: Recording) -> bool:
     return is_spike or operands(journal, check, text) is not None
 
 
+def _of_ranks(recording: Recording, runner: Runner) -> Parted:
+    from reducer.compare.sources import Source
+
+    verdict = recording.ranks
+    assert verdict is not None
+    source = Source(recording.quoted_program(), recording.finding.report)
+    if not verdict.key:
+        lines = (
+            f"  {it.role}: {it.origin}  {it.source}\n    {it.text}"
+            for it in ranked.steps_of(verdict, source)
+        )
+        more = (
+            "To find the line, run: reduce ... --check ranks"
+            if verdict.kind == "drift"
+            else "It holds no calls to reduce."
+        )
+        raise NoFailure("\n".join([verdict.summary, *lines, more]), "differs")
+    conviction = Conviction(suspects=tuple(recording.suspects))
+    return ranked.parted_by(verdict, source, runner, recording.finding, conviction)
+
+
 def parted_in(recording: Recording, runner: Runner) -> Parted | None:
     """A recording of a failed check, from a test or a notebook's cell."""
     finding = recording.finding
+    if recording.ranks is not None and finding.symptom == "ranks":
+        return _of_ranks(recording, runner)
     frame: Frame | None = next((it for it in finding.stack if it.is_users), None)
     if recording.journal is None or finding.trace.marks:
         return None

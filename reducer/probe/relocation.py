@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 
 import torch
@@ -29,11 +30,17 @@ def _is_loading_data() -> bool:
 def relocate(target: str, moves_all: bool) -> None:
     """With `moves_all`, also the tensors that the program leaves on the CPU."""
 
+    def visible(index: int) -> int:
+        """Ranks keep GPUs of their own, as far as there are any."""
+        return int(index % max(torch.cuda.device_count(), 1))
+
     def moved(device: object) -> object:
         if isinstance(device, (str, torch.device)):
             kind = str(device).partition(":")[0]
+            if kind == target == "cuda" and ":" in str(device):
+                return f"cuda:{visible(torch.device(device).index)}"
             return target if kind in ACCELERATORS or (moves_all and kind == "cpu") else device
-        return target if type(device) is int else device
+        return moved(f"cuda:{device}") if type(device) is int else device
 
     def follows(tensor: torch.Tensor) -> torch.Tensor:
         if not moves_all or not isinstance(tensor, torch.Tensor) or tensor.device.type != "cpu":
@@ -48,7 +55,10 @@ def relocate(target: str, moves_all: bool) -> None:
         def __torch_function__(self, function, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
             name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
             if name == "cuda" or (name == "cpu" and moves_all):
-                return args[0].to(target)
+                chosen = args[1] if len(args) > 1 and name == "cuda" else kwargs.get("device")
+                return args[0].to(
+                    moved(chosen) if name == "cuda" and chosen is not None else target
+                )
             if name == "pin_memory" and target != "cuda":
                 return args[0]
             if name in ("numpy", "__array__") and moves_all:
@@ -74,7 +84,9 @@ def relocate(target: str, moves_all: bool) -> None:
 
     def process_group(original, backend=None, *args, **kwargs):  # type: ignore[no-untyped-def]
         kwargs.pop("device_id", None)
-        return original(backend if target == "cuda" else "gloo", *args, **kwargs)
+        original(backend if target == "cuda" else "gloo", *args, **kwargs)
+        if target == "cuda" and moves_all:
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", torch.distributed.get_rank())))
 
     def parallel(original, *args, **kwargs):  # type: ignore[no-untyped-def]
         return original(*args[:2], **{**kwargs, "device_ids": None, "output_device": None})
@@ -86,6 +98,11 @@ def relocate(target: str, moves_all: bool) -> None:
 
         return original(file, placed, *args, **kwargs)
 
+    def of_a_gpu(original, *args, **kwargs):  # type: ignore[no-untyped-def]
+        if target == "cuda":
+            given = [it for it in map(moved, (*args, *kwargs.values())) if ":" in str(it)]
+            original(*given or [torch.cuda.current_device()] * len(args or kwargs))
+
     def batch(original, loader):  # type: ignore[no-untyped-def]
         return torch.utils._pytree.tree_map(follows, original(loader))
 
@@ -94,10 +111,8 @@ def relocate(target: str, moves_all: bool) -> None:
     patch(torch.nn.parallel.DistributedDataParallel, "__init__", parallel)
     patch(torch.nn.Module, "to", lambda to, it, *a, **k: to(it, *map(moved, a[:1]), *a[1:], **k))
     patch(torch, "load", load)
-    for name in OF_A_GPU:  # Only the chosen GPU is visible, so it has the number 0.
-        patch(
-            torch.cuda, name, lambda own, *a, **k: own(*[0][: len(a)]) if target == "cuda" else None
-        )
+    for name in OF_A_GPU:
+        patch(torch.cuda, name, of_a_gpu)
     if target != "cuda":
         for name in ("Float", "Double", "Half", "Long", "Int", "Bool", "Byte"):
             setattr(torch.cuda, name + "Tensor", getattr(torch, name + "Tensor"))

@@ -16,6 +16,8 @@ from reducer.probe.wire.journal import Kept
 from reducer.program.load import read_bytes
 from reducer.program.program import Program
 from reducer.program.text import Text
+from reducer.ranks.verdict import Verdict
+from reducer.result import Line
 from reducer.symptoms.base import Finding
 
 FORMAT = 2  # Format 1 has no journals.
@@ -29,6 +31,8 @@ class Recording:
     command: str = ""
     has_placeholders: bool = False  # for secrets
     journal: Kept | None = None  # fingerprints, to compare by
+    ranks: Verdict | None = None  # what the journals of its ranks show
+    suspects: tuple[Line, ...] = ()  # of sending them different ways
 
     def quoted_program(self) -> Program:
         """The user's files, blank but for the quoted lines. It can be explained, and never run."""
@@ -36,6 +40,7 @@ class Recording:
             *self.finding.stack
         }
         frames.update(*(self.journal.details.sites if self.journal else ()))
+        frames.update(*(self.ranks.stacks() if self.ranks else ()))
         frames.update(*(self.finding.alarm.places.values() if self.finding.alarm else ()))
         files: dict[str, dict[int, str]] = {it.path: {} for it in frames if it.is_users}
         for place, code in self.finding.report.quoted.items():

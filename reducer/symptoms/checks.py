@@ -10,7 +10,7 @@ from reducer.symptoms.base import Finding, Symptom
 
 FIRST_PASSES = 3  # Always recorded. Later ones are recorded only when a watcher asks.
 # Most harmful first: that is the one which `--check all` reduces.
-CHECKS = ("nan", "wrong-grad", "no-grad", "update", "compile", "leak", "warning")
+CHECKS = ("nan", "wrong-grad", "no-grad", "update", "ranks", "compile", "leak", "warning")
 ON_EACH_STEP = """\
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook

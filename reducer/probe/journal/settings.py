@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any, Callable
 
 import torch
 
+from ..following import after
 from ..record.recorder import is_compiling
 from ..wire.journal import Setting
 from . import arguments, updates
 from .book import Book
 
 PLAIN = (int, float, bool, str, tuple)
-
-
-def _after(owner: Any, name: str, action: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def followed(*args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
-        if not is_compiling():
-            action(*args)
-        return result
-
-    setattr(owner, name, followed)
 
 
 class Settings:
@@ -36,10 +23,10 @@ class Settings:
         self.book = book
         self.latest: dict[tuple[int, str], Setting] = {}
         schedulers = torch.optim.lr_scheduler
-        _after(torch.nn.Module, "__setattr__", self._on_attribute)
-        _after(torch.optim.Optimizer, "__init__", self._on_optimizer)
-        _after(torch.optim.Optimizer, "load_state_dict", self._on_optimizer)
-        _after(schedulers.LRScheduler, "step", lambda it, *_: self._on_optimizer(it.optimizer))
+        after(torch.nn.Module, "__setattr__", self._on_attribute)
+        after(torch.optim.Optimizer, "__init__", self._on_optimizer)
+        after(torch.optim.Optimizer, "load_state_dict", self._on_optimizer)
+        after(schedulers.LRScheduler, "step", lambda it, *_: self._on_optimizer(it.optimizer))
 
     def _note(self, book: Book, module: int, name: str, value: str) -> None:
         site, details = book.site(sys._getframe(1)), book.details
@@ -51,11 +38,11 @@ class Settings:
 
     def _on_attribute(self, module: Any, name: str, value: Any) -> None:
         book = self.book()
-        if book is not None and type(value) in PLAIN:
+        if not is_compiling() and book is not None and type(value) in PLAIN:
             self._note(book, book.module_number(module), name, arguments.spelled(value, []))
 
     def _on_optimizer(self, optimizer: Any, *_: Any) -> None:
-        book = self.book()
+        book = None if is_compiling() else self.book()
         for at, group in enumerate(optimizer.param_groups if book else ()):
             with torch._C.DisableTorchFunction():
                 options = updates.options_of(optimizer, group)

@@ -41,6 +41,7 @@ class Job:
     hide_gpus: bool = False
     takes_turns: bool = False  # it needs a port, or much of a GPU
     journal: str = ""  # for `journal`: an order, as JSON
+    ranks: str = ""  # likewise for `ranks`
     variables: dict[str, str] | None = None  # for its environment
 
 

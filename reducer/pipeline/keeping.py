@@ -1,0 +1,157 @@
+"""Save what a recorded command leaves, and tell the user. Its imports wait until they are needed."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from reducer.ranks.verdict import Verdict
+    from reducer.recording.file import Recording
+
+
+def folder_for(output: Path) -> Path:
+    """Where the ranks of all machines keep their journals."""
+    return output.absolute().with_name(f".{output.name}.ranks")
+
+
+class Keeper:
+    """Saves what the command's processes report. A finding is on disk before it is announced."""
+
+    def __init__(self, folder: Path, output: Path, command: str, values: bool) -> None:
+        self.folder, self.output, self.command, self.values = folder, output, command, values
+        self.kept: set[str] = set()  # symptoms
+
+    def keep_alarms(self) -> None:
+        """While the command runs."""
+        marks = set(self.folder.glob("alarm-*"))
+        if not marks:
+            return
+        for mark in marks:
+            mark.unlink()
+        try:
+            self._keep_new(0)
+        except Exception as error:  # The command's own status is what a scheduler must see.
+            click.echo(f"reduce-record: no recording was left: {error}", err=True)
+
+    def keep_journal(self, first_step: int) -> None:
+        from reducer.files import parse
+        from reducer.probe.wire.report import Report
+        from reducer.recording import making
+        from reducer.symptoms.base import Finding
+
+        journal = making.journal_in(self.folder, first_step)
+        reports = [parse(it.read_bytes(), Report) for it in self.folder.glob("report-*.json")]
+        if journal is None or not reports:
+            click.echo("reduce-record: nothing was recorded: no process has used torch", err=True)
+            return
+        report = max(reports, key=lambda it: len(it.libraries))
+        finding = next(iter(making.failures(reports)), Finding("differs", "", "", report=report))
+        saved = making.save(making.recording_of(finding, self.command, True, journal), self.output)
+        click.echo("Recorded. To compare it with another, here or on another machine:", err=True)
+        click.echo(f"  reduce {shlex.quote(str(saved))} --against OTHER.rec", err=True)
+
+    def end(self, status: int, began: float, is_light: bool, minds_drift: bool) -> None:
+        try:
+            self._end(status, began, is_light, minds_drift)
+        except Exception as error:
+            click.echo(f"reduce-record: no recording was left: {error}", err=True)
+
+    def _end(self, status: int, began: float, is_light: bool, minds_drift: bool) -> None:
+        verdict: Verdict | None = None
+        journals = None
+        if folder_for(self.output).exists():
+            from reducer.pipeline.job_journals import JobJournals
+
+            journals = JobJournals(folder_for(self.output), self.folder.name, began)
+            verdict = journals.verdict(bool(status), minds_drift)
+        # Where the ranks have parted, their errors are only what followed.
+        if not is_light and not (verdict and verdict.key):
+            has_error = (
+                verdict is None
+                or verdict.kind == "drift"
+                or "failed with" in verdict.views[0].state
+            )
+            self._keep_new(status * has_error)
+        is_told = "raises" in self.kept and verdict is not None and verdict.kind != "drift"
+        is_first = False
+        if journals is not None and verdict is not None and not is_told:
+            from reducer.pipeline.job_journals import recording_of
+            from reducer.recording import making
+
+            recording, is_first = recording_of(verdict, self.command, self.values), journals.claim()
+            _announce_ranks(
+                recording, making.save(recording, self.output) if is_first else None, self.output
+            )
+        elif status and not self.kept:
+            why = "no process that uses torch raised an error, or made a backward pass"
+            click.echo(f"reduce-record: nothing was recorded: {why}", err=True)
+        if journals is not None:
+            journals.remove(of_all_machines=is_first)
+
+    def _keep_new(self, status: int) -> None:
+        paths = list(self.folder.glob("report-*.json"))
+        if not paths:
+            return
+        from reducer.files import parse
+        from reducer.probe.wire.report import Report
+        from reducer.recording import making
+
+        for finding in making.failures([parse(it.read_bytes(), Report) for it in paths]):
+            if finding.symptom not in self.kept and (status or finding.alarm):
+                self.kept.add(finding.symptom)
+                recording = making.recording_of(finding, self.command, self.values)
+                _announce(recording, making.save(recording, self.output))
+
+
+def _announce(recording: Recording, saved: Path) -> None:
+    from reducer.causes import diagnose
+    from reducer.pipeline.explanation import explain
+    from reducer.report import wording
+    from reducer.report.terminal import Terminal
+
+    finding, program = recording.finding, recording.quoted_program()
+    terminal, diagnosis = Terminal(quiet=False, verbose=False), diagnose(finding, program)
+    if finding.alarm:
+        terminal.say(f"reduce-record: {finding.symptom}: {finding.message}")
+    if diagnosis.missing:
+        terminal.notice(diagnosis.gap)
+    if recording.has_placeholders:
+        terminal.notice(wording.PLACEHOLDERS)
+    terminal.explained(explain(finding, diagnosis, program))
+    terminal.say("Recorded. To reduce it, here or on another machine:")
+    terminal.say(f"  reduce {shlex.quote(str(saved))}")
+
+
+def _announce_ranks(recording: Recording, saved: Path | None, output: Path) -> None:
+    from reducer.compare.sources import Source
+    from reducer.pipeline import ranked
+    from reducer.report import wording
+    from reducer.report.terminal import Terminal
+    from reducer.result import Conviction
+
+    verdict, terminal = recording.ranks, Terminal(quiet=False, verbose=False)
+    assert verdict is not None
+    source = Source(recording.quoted_program(), recording.finding.report)
+    terminal.convicted(Conviction(suspects=recording.suspects))
+    terminal.show_steps(verdict.summary, ranked.steps_of(verdict, source))
+    terminal.say("")
+    if recording.has_placeholders:
+        terminal.notice(wording.PLACEHOLDERS)
+    if saved is not None and verdict.key:
+        terminal.say(
+            f"Recorded. For a program of two ranks that shows it: reduce {shlex.quote(str(saved))}"
+        )
+    elif saved is not None:
+        terminal.say(f"Recorded in {saved}.")
+    if verdict.kind == "drift":
+        terminal.say("To find the line, run the job under: reduce --check ranks")
+    elif not verdict.key:
+        step = max(verdict.views[0].passes - 1, 0)
+        terminal.say("To record the failing step in full:")
+        terminal.say(
+            f"  reduce-record --from-step {step} -o {shlex.quote(str(output))} -- {recording.command}"
+        )

@@ -1,0 +1,218 @@
+"""A job whose ranks have parted: find the line by experiment, and write a program of two ranks."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reducer import symptoms
+from reducer.probe.wire import dumps
+from reducer.probe.wire.job import Job
+from reducer.probe.wire.ranks import Order
+from reducer.probe.wire.report import Report
+from reducer.probe.wire.trace import Stack
+from reducer.program import load
+from reducer.program.program import Program
+from reducer.program.render import printable
+from reducer.ranks import branches, programs, reading, replicas
+from reducer.ranks.journal import Journal
+from reducer.ranks.verdict import Verdict
+from reducer.result import Column, Conviction, Step
+from reducer.runner.outcome import Outcome
+from reducer.runner.runner import Runner
+from reducer.symptoms.base import Finding
+
+if TYPE_CHECKING:
+    from reducer.compare.sources import Source
+    from reducer.pipeline.parted import Parted
+
+NOT_TESTED = "No experiment has confirmed it."
+GRACE_SECONDS, MOST_SUSPECTS = 20, 3
+_numbers = itertools.count()
+
+
+class RanksPart(Exception):
+    """Ends the first stage: what the journals show is the failure."""
+
+    def __init__(self, verdict: Verdict, outcome: Outcome, seconds: float) -> None:
+        self.verdict, self.outcome, self.seconds = verdict, outcome, seconds
+
+
+def with_journals(job: Job, runner: Runner, **order: Any) -> tuple[Job, Path]:
+    folder = runner.caches / f"ranks-{next(_numbers)}"
+    watch = (*(it for it in job.watch if it != "ranks"), "ranks")
+    return replace(job, watch=watch, ranks=dumps(Order(str(folder), **order))), folder
+
+
+def journals_in(folder: Path) -> list[Journal]:
+    return reading.latest_of(Journal.all_in(folder))
+
+
+def verdict_on(outcome: Outcome, folder: Path, minds_drift: bool) -> Verdict | None:
+    journals = journals_in(folder)
+    if len(journals) < 2:
+        return None
+    was_stopped = any(it.was_stopped for it in outcome.reports)
+    failure = None if outcome.passed or was_stopped else reading.of_failure(journals)
+    if minds_drift and (failure is None or not failure.key):
+        return reading.of_drift(journals) or failure
+    return failure
+
+
+def in_brief(verdict: Verdict) -> list[str]:
+    stacks = ((it, it.parted.stack if it.parted else it.stack) for it in verdict.views)
+    return [
+        verdict.summary,
+        *(
+            f"{it.name} was last seen at {stack[0].path}:{stack[0].line}, after {it.step:,} steps"
+            for it, stack in stacks
+            if stack and verdict.kind != "drift"
+        ),
+    ]
+
+
+def steps_of(verdict: Verdict, source: Source) -> tuple[Step, ...]:
+    found = []
+    for view in verdict.views if verdict.kind != "drift" else ():
+        stack = (
+            view.parted.stack
+            if view.parted
+            else view.stack or next((it.stack for it in reversed(view.events)), ())
+        )
+        text = (
+            f"calls {view.parted}"
+            if view.parted
+            else f"was last seen here, after {view.step:,} steps, and {view.state}"
+        )
+        if not view.parted and view.events and view.events[-1].stack:
+            text += f"; its last event was {view.events[-1]} at {source.origin(view.events[-1].stack[0])}"
+        users = next((at for at, it in enumerate(stack) if it.is_users), 0)
+        if stack:
+            own, inner = source.line(stack[users:]), source.line(stack) if users else None
+            calls = tuple(source.origin(it) for it in stack[users + 1 :] if it.is_users)
+            found.append(
+                Step(
+                    view.name,
+                    own.origin,
+                    own.source,
+                    text,
+                    calls,
+                    inner.origin if inner else None,
+                    inner.source if inner else None,
+                )
+            )
+    return tuple(found)
+
+
+def columns_of(verdict: Verdict, source: Source) -> tuple[Column, ...]:
+    def row(text: object, stack: Stack) -> tuple[str, str]:
+        return str(text), source.origin(stack[0]) if stack else ""
+
+    return tuple(
+        Column(
+            it.name,
+            tuple(row(f"step {event.step:,}: {event}", event.stack) for event in it.events),
+            row(it.parted, it.parted.stack)
+            if it.parted
+            else row("the replicas differ" if verdict.kind == "drift" else it.state, it.stack),
+        )
+        for it in verdict.views
+    )
+
+
+def suspects_in(verdict: Verdict, source: Source, program: Program) -> Conviction:
+    """Without a run. Calls that differ at one line are that line's doing; else a branch's."""
+    stacks = [it.parted.stack for it in verdict.views[:2] if it.parted and it.parted.stack]
+    if not verdict.key or not stacks:
+        return Conviction()
+    if len(stacks) == 2 and stacks[0] == stacks[1]:
+        return Conviction(
+            suspects=(
+                source.line(
+                    stacks[0], f"Every rank makes this call, with other arguments. {NOT_TESTED}"
+                ),
+            )
+        )
+    passes = [f"{it.name} made {it.passes:,}" for it in verdict.views[:2]]
+    counted = f" Of backward passes, {' and '.join(passes)}." * (
+        verdict.views[0].passes != verdict.views[1].passes
+    )
+    why = f"It decides whether a rank comes to that collective.{counted} {NOT_TESTED}"
+    near = branches.by_source(program, verdict)[:MOST_SUSPECTS]
+    return Conviction(suspects=tuple(source.line((it.frame,), why) for it in near))
+
+
+def parted_by(
+    verdict: Verdict, source: Source, runner: Runner, finding: Finding, conviction: Conviction,
+    fork: branches.Fork | None = None, cause: replicas.Cause | None = None,
+) -> Parted:  # fmt: skip
+    from reducer.compare.account import Account
+    from reducer.compare.runs import Runs
+    from reducer.pipeline.parted import Parted
+
+    def origin(stack: Stack) -> str:
+        return printable(source.origin(next((it for it in stack if it.is_users), stack[0])))
+
+    codes = programs.of_parting(verdict, fork, origin) if verdict.key else []
+    codes = programs.of_drift(verdict, cause, origin) if cause else codes
+    origins = tuple(sorted(set(re.findall(r"  # (.+?:\d+)", codes[0])))) if codes else ()
+    account = Account(verdict.summary, conviction, steps_of(verdict, source), None, codes, origins)
+    runs = Runs(runner.run, runner.caches, runner.width)
+    return Parted(
+        account,
+        source,
+        runs,
+        runner.log,
+        finding,
+        kind=verdict.kind,
+        columns=columns_of(verdict, source),
+    )
+
+
+def explained(
+    parting: RanksPart, program: Program, runner: Runner, base: Job, folder: Path
+) -> Parted:
+    from reducer.compare.sources import Source
+
+    verdict, outcome = parting.verdict, parting.outcome
+    ran = [frame.path for it in verdict.stacks() for frame in it if frame.is_users]
+    ran += [it for it in outcome.files_read() if it[0] != "/" and "-packages/" not in it]
+    program = load.with_modules(program, list(dict.fromkeys(ran)), folder)[0]
+    report = Report(
+        torch=next((it.torch for it in outcome.reports if it.torch), ""), libraries=verdict.paths
+    )
+    source = Source(program, report)
+    # A patched job may get past its failure, and must then leave the world alone.
+    effects = tuple(it.text for it in outcome.noted("effect"))
+    job = Job(
+        3 * parting.seconds + GRACE_SECONDS,
+        cold=base.cold,
+        seed=base.seed,
+        is_original=True,
+        known_effects=effects,
+        past_failure=1 << 60,
+        takes_turns=True,
+    )
+
+    def run(patched: Program, **order: Any) -> list[Journal]:
+        ordered, journals = with_journals(job, runner, **order)
+        runner.run(patched, ordered, "experiment")
+        return journals_in(journals)
+
+    conviction, fork, cause = suspects_in(verdict, source, program), None, None
+    found: tuple[Stack, str, bool] | None = None
+    if verdict.key and (fork := branches.guilty_fork(program, verdict, run)):
+        found = (fork.branch.frame,), fork.evidence, fork.is_confirmed
+    elif not verdict.key and (cause := replicas.cause_of(program, verdict, run)):
+        found = cause.stack, cause.evidence, cause.is_confirmed
+    if found and found[2]:
+        conviction = Conviction(source.line(found[0], found[1]), stack=found[0])
+    elif found:
+        conviction = Conviction(suspects=(source.line(found[0], f"{found[1]} {NOT_TESTED}"),))
+    failure = symptoms.failure_of(outcome) if verdict.key else None
+    name = failure.exception if failure else "ranks"
+    finding = Finding("ranks", name, verdict.summary, report=report)
+    return parted_by(verdict, source, runner, finding, conviction, fork, cause)

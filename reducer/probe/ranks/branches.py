@@ -1,0 +1,43 @@
+"""Note which way a rank goes at each branch and loop; in an experiment, send all ranks one way.
+
+The controller has wrapped the conditions and iterables of the user's source in these two methods.
+"""
+
+from __future__ import annotations
+
+import collections
+import json
+import os
+from typing import Any, Iterator
+
+MOST_DECISIONS = 100_000  # of one branch
+
+
+class Branches:
+    def __init__(self, follows: Any) -> None:
+        self.follows = follows or (-1, "")
+        self.taken: dict[int, bytearray] = collections.defaultdict(bytearray)
+        self.saved = 0
+
+    def branch(self, number: int, condition: Any) -> bool:
+        decision, taken = bool(condition), self.taken[number]
+        if number == self.follows[0] and len(taken) < len(self.follows[1]):
+            decision = self.follows[1][len(taken)] == "1"
+        if len(taken) < MOST_DECISIONS:
+            taken += b"1" if decision else b"0"
+        return decision
+
+    def loop(self, number: int, items: Any) -> Iterator[Any]:
+        for item in items:
+            if not self.branch(number, True):
+                return
+            yield item
+        self.branch(number, False)
+
+    def save(self, path: str) -> None:
+        taken = {number: it.decode() for number, it in list(self.taken.items())}
+        if sum(map(len, taken.values())) != self.saved:
+            self.saved = sum(map(len, taken.values()))
+            with open(f"{path}.partial", "w") as file:
+                json.dump(taken, file)
+            os.replace(f"{path}.partial", f"{path}.branches")

@@ -1,0 +1,126 @@
+"""See every collective at torch's dispatcher, which those that DDP issues in C++ pass too."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import sys
+import zlib
+from typing import Any, Callable
+
+import torch
+
+from ..wire import ranks as layout
+from .file import File
+
+# Each operator with its kind, and the argument whose size must be the same on every rank.
+OPERATORS = {
+    "allreduce_": ("all_reduce", 0), "allreduce_coalesced_": ("all_reduce", 0),
+    "broadcast_": ("broadcast", 0), "reduce_": ("reduce", 0),
+    "allgather_": ("all_gather", 0), "_allgather_base_": ("all_gather", 0),
+    "allgather_coalesced_": ("all_gather", 0), "allgather_into_tensor_coalesced_": ("all_gather", 0),
+    "reduce_scatter_": ("reduce_scatter", 1), "_reduce_scatter_base_": ("reduce_scatter", 1),
+    "reduce_scatter_tensor_coalesced_": ("reduce_scatter", 1),
+    "gather_": ("gather", 1), "scatter_": ("scatter", 0),
+    "alltoall_": ("all_to_all", None), "alltoall_base_": ("all_to_all", None),
+    "barrier": ("barrier", None), "monitored_barrier_": ("barrier", None),
+    "send": ("send", 0), "recv_": ("receive", 0), "recv_any_source_": ("receive", 0),
+}  # fmt: skip
+# It is part of every call, also under `inference_mode`, and these operators have no kernel there.
+KEY = "BackendSelect"
+_libraries: list[Any] = []  # A kernel lasts as long as its library.
+
+
+def can_be_seen() -> bool:
+    has_keys = "with_keyset" in inspect.signature(torch.library.Library.impl).parameters
+    return has_keys and hasattr(torch.distributed.ProcessGroup, "unbox")
+
+
+def _tensors(given: Any) -> list[Any]:
+    return [it for part in given for it in _tensors(part)] if isinstance(given, list) else [given]
+
+
+class Collectives:
+    def __init__(
+        self, journal: Callable[[], File | None], on_made: Callable[[int, str, list[Any]], None]
+    ) -> None:
+        self.journal, self.on_made = journal, on_made
+        self.backward_site = 0  # while a pass runs
+        self._groups: dict[str, int] = {}
+        self._counts: dict[int, int] = collections.defaultdict(int)
+        library = torch.library.Library("c10d", "IMPL")
+        after = torch._C._dispatch_keyset_full_after(getattr(torch._C.DispatchKey, KEY))
+        for name in (it for it in OPERATORS if hasattr(torch.ops.c10d, it)):
+            operator = getattr(torch.ops.c10d, name).default
+            names = [it.name for it in operator._schema.arguments]
+            peer = next(
+                (at for at, it in enumerate(names) if it in ("root_rank", "src", "dst")), None
+            )
+            kernel = functools.partial(
+                self._kernel, operator, after, *OPERATORS[name], names.index("process_group"), peer
+            )
+            library.impl(name, kernel, KEY, with_keyset=True)
+        _libraries.append(library)
+
+    def _group_of(self, file: File, boxed: Any) -> int:
+        """The same number on each of its ranks."""
+        group = torch.distributed.ProcessGroup.unbox(boxed)
+        known = torch.distributed.distributed_c10d._world.pg_group_ranks.get(group)
+        if known is None:  # It was made by hand, so its ranks are not known.
+            return 0
+        name = f"{group.group_name}:{id(group)}"
+        if name not in self._groups:
+            members = sorted(known)
+            self._groups[name] = (
+                zlib.crc32(repr((group.group_name, members)).encode()) % (1 << 22) + 1
+            )
+            file.note("group", self._groups[name], members)
+        return self._groups[name]
+
+    def _kernel(
+        self,
+        operator: Any,
+        after: Any,
+        kind: str,
+        sized: int | None,
+        group_at: int,
+        peer_at: int | None,
+        keys: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        file = self.journal()
+        if file is not None:
+            with torch._C.DisableTorchFunction():
+                self._note(
+                    file,
+                    kind,
+                    _tensors(args[sized]) if sized is not None else [],
+                    args[group_at],
+                    0 if peer_at is None else args[peer_at],
+                )
+        return operator.redispatch(keys & after, *args, **kwargs)
+
+    def _note(self, file: File, kind: str, tensors: list[Any], boxed: Any, peer: int) -> None:
+        site = file.site(sys._getframe(1)) or self.backward_site
+        is_dense = all(it.layout is torch.strided for it in tensors)
+        shape = (
+            file.number_of("shape", tuple(tensors[0].shape), len(tensors), bool(self.backward_site))
+            if tensors
+            else 0
+        )
+        dtype = str(tensors[0].dtype)[6:] if tensors else "other"
+        place = layout.DTYPES.index(dtype if dtype in layout.DTYPES else "other")
+        elements = sum(it.numel() for it in tensors) * is_dense
+        if kind in ("send", "receive"):
+            signature = layout.signature_of(0, place, peer, elements)
+            file.add(layout.SEND if kind == "send" else layout.RECEIVE, site, signature, shape)
+            return
+        group = self._group_of(file, boxed)
+        if group:
+            self._counts[group] += 1
+            key = group << layout.GROUP_SHIFT | self._counts[group]
+            signature = layout.signature_of(layout.COLLECTIVES.index(kind), place, peer, elements)
+            file.add(key, site, signature, shape)
+            self.on_made(key, kind, tensors)

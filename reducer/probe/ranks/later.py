@@ -1,0 +1,36 @@
+"""Read numbers from a device without making it, or the program, wait."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Callable
+
+import torch
+
+MOST_WAITING = 64
+
+
+class Later:
+    def __init__(self) -> None:
+        self.waiting: collections.deque[tuple[Any, Any, Any]] = collections.deque(
+            maxlen=MOST_WAITING
+        )
+
+    def read(self, tensor: Any, then: Callable[[Any], None]) -> None:
+        """`then` gets the values, at once from the CPU. Only CUDA can tell when a copy is done."""
+        if tensor.device.type == "cpu":
+            then(tensor.tolist())
+        elif tensor.is_cuda and not torch.cuda.is_current_stream_capturing():
+            done = torch.cuda.Event()
+            copy = tensor.to("cpu", non_blocking=True)
+            done.record(torch.cuda.current_stream(tensor.device))
+            self.waiting.append((done, copy, then))
+
+    def collect(self) -> None:
+        while (
+            self.waiting
+            and not torch.cuda.is_current_stream_capturing()
+            and self.waiting[0][0].query()
+        ):
+            _, copy, then = self.waiting.popleft()
+            then(copy.tolist())

@@ -1,0 +1,90 @@
+"""Fingerprint parameters, so that the ranks' copies of each can be compared afterwards."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+import zlib
+from typing import Any
+
+import torch
+
+from ..journal.fingerprints import has_values
+from ..wire.ranks import STAGES
+from .file import File
+from .later import Later
+
+EVERY = 256  # steps between fingerprints, once doubling has reached that
+
+
+def norms_of(tensors: list[Any]) -> Any:
+    """In doubles, since ranks with other numbers of threads add up in another order."""
+    return torch.stack(torch._foreach_norm(tensors, 2, dtype=torch.float64))
+
+
+def is_due(step: int) -> bool:
+    """By the step alone, so that all ranks choose alike."""
+    return step & (step - 1) == 0 or step % EVERY == 0
+
+
+class Replicas:
+    """A parameter's number is the same on every rank."""
+
+    def __init__(self, later: Later) -> None:
+        self.later = later
+        self.known: dict[int, tuple[Any, int]] = {}  # by id: a weak reference and the number
+        self.owners = 0  # wrappers and optimizers so far
+        self.shared: set[int] = set()  # addresses that have been broadcast
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def _add(self, file: File, parameter: Any, label: Any, *details: Any) -> None:
+        known = self.known.get(id(parameter))
+        if (known is None or known[0]() is not parameter) and parameter.requires_grad:
+            if has_values(parameter) and parameter.is_floating_point() and parameter.numel():
+                number = zlib.crc32(repr((label, parameter.shape)).encode()) >> 1
+                is_constant = parameter.device.type != "cpu" or bool(
+                    parameter.min() == parameter.max()
+                )
+                is_sent = parameter.data_ptr() in self.shared
+                file.note("parameter", number, *details, is_constant, is_sent)
+                self.known[id(parameter)] = (weakref.ref(parameter), number)
+
+    def add_wrapper(self, file: File, wrapper: Any, site: int) -> None:
+        self.owners += 1
+        members = torch.distributed.get_process_group_ranks(wrapper.process_group)
+        group = file.number_of("members", tuple(members))
+        for name, parameter in wrapper.module.named_parameters():
+            if name not in wrapper.parameters_to_ignore:
+                self._add(file, parameter, (self.owners, name), name, site, group)
+
+    def add_optimizer(self, file: File, optimizer: Any, site: int) -> None:
+        if optimizer not in self._optimizers:
+            self._optimizers.add(optimizer)
+            self.owners += 1
+            held = (it for group in optimizer.param_groups for it in group["params"])
+            for at, parameter in enumerate(held):
+                name = f"parameter {at} of the optimizer, of shape {tuple(parameter.shape)}"
+                self._add(file, parameter, (self.owners, at), name, site, 0)
+
+    def sample(self, file: File, stage: str) -> None:
+        by_device: dict[Any, list[tuple[int, Any]]] = {}
+        for reference, number in self.known.values():
+            tensor = reference()
+            tensor = tensor if stage == "value" or tensor is None else tensor.grad
+            if (
+                tensor is not None
+                and tensor.layout is torch.strided
+                and tensor.device.type != "mps"
+            ):
+                by_device.setdefault(tensor.device, []).append((number, tensor))
+        moment = file.step * len(STAGES) + STAGES.index(stage)
+        for pairs in by_device.values():
+            numbers, tensors = zip(*pairs)
+            self.later.read(
+                norms_of(list(tensors)), functools.partial(_write, file, moment, numbers)
+            )
+
+
+def _write(file: File, moment: int, numbers: Any, norms: list[float]) -> None:
+    for number, norm in zip(numbers, norms):
+        file.add_fingerprint(moment, number, norm)

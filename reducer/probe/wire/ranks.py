@@ -1,0 +1,61 @@
+"""The layout of a rank's journal. The file has a fixed size, and is whole at any moment."""
+
+from __future__ import annotations
+
+import json
+import struct
+from dataclasses import dataclass
+
+MAGIC = b"reduce1\n"
+# The magic; the counts of events and of fingerprints; the table's length; the latest site; the time.
+HEADER = struct.Struct("8sqqqqd")
+# A key, a signature or a pass's number, a site and a step in one, a shape's number in the table, the time, a value.
+EVENT = struct.Struct("qqqqdd")
+FINGERPRINT = struct.Struct("iid")  # a step and its stage, a parameter, its norm
+TABLE_BYTES, EVENTS, FINGERPRINTS = 1 << 19, 1 << 13, 1 << 16
+KEPT_FINGERPRINTS = FINGERPRINTS // 2  # The first are never overwritten.
+TABLE_AT = 64
+EVENTS_AT = TABLE_AT + TABLE_BYTES
+FINGERPRINTS_AT = EVENTS_AT + EVENTS * EVENT.size
+SIZE = FINGERPRINTS_AT + FINGERPRINTS * FINGERPRINT.size
+HEARTBEAT = 0.05  # seconds
+
+# A collective's key is its group and its number in that group. Other events have these.
+BACKWARD, STEP, SEND, RECEIVE = -1, -2, -3, -4
+GROUP_SHIFT, STEP_SHIFT = 40, 24
+COLLECTIVES = (
+    "all_reduce", "broadcast", "all_gather", "reduce_scatter", "barrier", "reduce", "gather",
+    "scatter", "all_to_all",
+)  # fmt: skip
+DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "uint8", "bool", "other")
+# The stages of a step at which a parameter, or its gradient, is fingerprinted.
+STAGES = ("value", "backward", "applied")
+
+
+def signature_of(collective: int, dtype: int, root: int, elements: int) -> int:
+    """Equal on all ranks that make one collective together."""
+    return elements << 20 | root % 4096 << 8 | dtype << 4 | collective
+
+
+def parts_of(signature: int) -> tuple[str, str, int, int]:
+    kind, dtype = COLLECTIVES[signature & 15], DTYPES[signature >> 4 & 15]
+    return kind, dtype, signature >> 8 & 4095, signature >> 20
+
+
+@dataclass(frozen=True)
+class Order:
+    """What each rank's journal should hold, and what an experiment changes."""
+
+    folder: str
+    owner: str = ""  # tells this job's journals from others in the folder
+    is_always: bool = False  # also in a program without a process group
+    is_dense: bool = False  # fingerprints in every step
+    is_close: bool = False  # and of gradients, with the lines that may set replicas apart
+    last_step: int | None = None  # the run ends at these
+    last_key: int | None = None
+    follows: tuple[int, str] | None = None  # a branch's number, and the decisions that all take
+    undoes: str = ""  # `path:line` of what sets replicas apart
+
+    @staticmethod
+    def parse(text: str) -> Order:
+        return Order(**json.loads(text))

@@ -1,0 +1,225 @@
+"""Read a rank's journal. Each question reads the file again, so a thousand take little memory."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reducer.probe.wire import ranks as layout
+from reducer.probe.wire.ranks import EVENT, FINGERPRINT, HEADER
+from reducer.probe.wire.trace import Frame, Stack
+from reducer.symptoms.base import DUMPED_FRAME, DUMPED_THREAD
+
+TERMINATED = "SIGTERM"
+COLUMNS = EVENT.size // 8
+KINDS = {
+    layout.BACKWARD: "backward",
+    layout.STEP: "step",
+    layout.SEND: "send",
+    layout.RECEIVE: "receive",
+}
+
+
+@dataclass(frozen=True)
+class Event:
+    key: int
+    kind: str
+    step: int
+    stack: Stack
+    time: float
+    signature: int = 0
+    shape: tuple[int, ...] = ()
+    issuer: str = ""  # DDP or FSDP
+    value: float | None = None  # a loss, or the gradients' norm
+
+    @property
+    def is_collective(self) -> bool:
+        return self.key > 0
+
+    def __str__(self) -> str:
+        if self.kind in ("backward", "step"):
+            name = "loss" if self.kind == "backward" else "gradient norm"
+            return self.kind + ("" if self.value is None else f", {name} {self.value:.4g}")
+        _, dtype, peer, elements = layout.parts_of(self.signature)
+        size = f" of {elements:,} {dtype} value{'s' * (elements != 1)}" * bool(elements)
+        way = {
+            "send": "to",
+            "receive": "from",
+            "broadcast": "from",
+            "scatter": "from",
+            "reduce": "to",
+            "gather": "to",
+        }.get(self.kind)
+        return (
+            f"{self.issuer}'s " * bool(self.issuer)
+            + self.kind
+            + size
+            + f" {way} rank {peer}" * bool(way)
+        )
+
+
+class Ending(NamedTuple):
+    time: float
+    error: str
+    stack: Stack
+    was_stopped: bool
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        magic, self._events, self._fingerprints, self._length, self._site, self.last_seen = (
+            HEADER.unpack(self._read(0, HEADER.size))
+        )
+        if magic != layout.MAGIC:
+            raise ValueError(f"{path} is no journal")
+        own = self.table("job", "rank", "end")
+        self.owner, self.job, self.host = own["job"][0]
+        self.rank, self.world, self.sees_collectives = (own["rank"] or [(0, 1, True)])[-1]
+        self._end = (own["end"] or [None])[0]
+        self.is_whole = self._events <= layout.EVENTS
+
+    @staticmethod
+    def all_in(folder: Path) -> list[Journal]:
+        found = []
+        for path in folder.glob("*.rank"):
+            if path.stat().st_size == layout.SIZE:
+                try:
+                    found.append(Journal(path))
+                except (ValueError, IndexError):  # Its process was killed as it began to write.
+                    continue
+        return sorted(found, key=lambda it: (it.rank, it.last_seen))
+
+    def _read(self, at: int, size: int) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(at)
+            return file.read(size)
+
+    def table(self, *kinds: str) -> dict[str, list[Any]]:
+        found = defaultdict(list)
+        pattern = rb'^\["(?:' + "|".join(kinds).encode() + rb')", .*$'
+        for line in re.findall(pattern, self._read(layout.TABLE_AT, self._length), re.MULTILINE):
+            kind, *values = json.loads(line)
+            found[kind].append(values)
+        return found
+
+    def sites(self) -> dict[int, tuple[Stack, str]]:
+        listed = {
+            number: (tuple(Frame(*it) for it in stack), issuer)
+            for number, stack, issuer in self.table("site")["site"]
+        }
+        return {0: ((), ""), **listed}
+
+    def paths(self) -> dict[str, str]:
+        return {path: real for _, path, real in self.table("path")["path"]}
+
+    def _ring(self) -> bytes:
+        """Oldest first. A kill may have torn the one after the newest."""
+        data = self._read(layout.EVENTS_AT, min(self._events, layout.EVENTS) * EVENT.size)
+        at = self._events % layout.EVENTS * EVENT.size
+        return data if self.is_whole else data[at + EVENT.size :] + data[:at]
+
+    def signatures(self) -> dict[int, int]:
+        """Of its collectives, by key."""
+        numbers = memoryview(self._ring()).cast("q")
+        found = dict(zip(numbers[::COLUMNS].tolist(), numbers[1::COLUMNS].tolist(), strict=True))
+        for key in KINDS:
+            found.pop(key, None)
+        return found
+
+    def events(self) -> list[Event]:
+        sites, found = self.sites(), list[Event]()
+        shapes = {number: rest for number, *rest in self.table("shape")["shape"]}
+        for key, signature, place, shape, time, value in EVENT.iter_unpack(self._ring()):
+            stack, issuer = sites.get(place % (1 << layout.STEP_SHIFT), sites[0])
+            sizes, _, is_in_backward = shapes.get(shape, ((), 0, False))
+            kind = KINDS.get(key) or layout.parts_of(signature)[0]
+            if (
+                not issuer
+                and is_in_backward
+                and found
+                and stack
+                == next((it.stack for it in reversed(found) if it.kind == "backward"), None)
+            ):
+                issuer = "DDP"  # Its reducer runs in C++, with no frame of its own.
+            is_unset = value == 0 and math.copysign(1, value) < 0
+            found.append(
+                Event(
+                    key,
+                    kind,
+                    place >> layout.STEP_SHIFT,
+                    stack,
+                    time,
+                    signature,
+                    tuple(sizes),
+                    issuer,
+                    None if is_unset else value,
+                )
+            )
+        return found
+
+    def fingerprints(self) -> Iterator[tuple[int, int, float]]:
+        size = min(self._fingerprints, layout.FINGERPRINTS) * FINGERPRINT.size
+        return FINGERPRINT.iter_unpack(self._read(layout.FINGERPRINTS_AT, size))
+
+    def decisions(self) -> dict[int, str]:
+        path = self.path.with_suffix(".branches")
+        return (
+            {int(at): it for at, it in json.loads(path.read_bytes()).items()}
+            if path.exists()
+            else {}
+        )
+
+    @property
+    def ending(self) -> Ending | None:
+        """None if it was killed, or still runs."""
+        if self._end is None:
+            return None
+        time, error, site, was_stopped = self._end
+        return Ending(time, error, self.sites()[site][0] if site else (), was_stopped)
+
+    @property
+    def error(self) -> str:
+        return self._end[1] if self._end else ""
+
+    @property
+    def has_finished(self) -> bool:
+        return self._end is not None and not self._end[1]
+
+    @property
+    def ended_at(self) -> float:
+        return float(self._end[0] if self._end else self.last_seen)
+
+    def crash(self) -> tuple[str, Stack]:
+        """What Python wrote on a fatal signal or on SIGTERM, if anything."""
+        path = self.path.with_suffix(".crash")
+        text = path.read_text(errors="replace") if path.exists() else ""
+        names = {real: it for it, real in self.paths().items()}
+        threads = sorted(DUMPED_THREAD.split(text)[1:], key=lambda it: not it.startswith("Current"))
+        stacks = (
+            tuple(
+                Frame(names[real], int(line), function, "-packages/" not in real)
+                for real, line, function in DUMPED_FRAME.findall(it)
+                if real in names
+            )
+            for it in threads
+        )
+        fatal = re.search("^Fatal Python error: (.*)", text, re.MULTILINE)
+        return fatal[1] if fatal else TERMINATED * bool(text), next(filter(None, stacks), ())
+
+    def last_stack(self) -> Stack:
+        """Where it failed, or else where it was last seen."""
+        ending = self.ending
+        if ending is not None:
+            return ending.stack
+        latest = self.events()[-1:]
+        is_newer = latest and latest[0].time > self.last_seen
+        return self.crash()[1] or (
+            latest[0].stack if is_newer else self.sites().get(self._site, ((), ""))[0]
+        )

@@ -1,0 +1,150 @@
+"""From the journals of a job that has ended to a verdict."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from reducer.probe.wire.ranks import GROUP_SHIFT, HEARTBEAT
+from reducer.ranks.collectives import Disagreement, first_disagreement, traced_back
+from reducer.ranks.drift import first_drift
+from reducer.ranks.journal import TERMINATED, Journal
+from reducer.ranks.verdict import MOST_VIEWS, Verdict, View, state_of, view_of
+
+# What the other ranks say once one of them has failed, or does not come.
+LOST_PEER = re.compile(
+    r"Connection (?:closed|reset) by|Broken pipe|remote process exited|Read error"
+)
+GAVE_UP = re.compile(r"[Tt]imed? ?out|NCCL|SignalException|KeyboardInterrupt")
+WAITED = 1.5  # seconds in one collective, after which a rank counts as stuck
+EARLIER = 3 * HEARTBEAT
+
+
+def latest_of(journals: list[Journal]) -> list[Journal]:
+    """One for each rank. A launcher may have started them again."""
+    ranked = [it for it in journals if it.world > 1] or journals[-1:]
+    return list({it.rank: it for it in ranked}.values())
+
+
+def _is_aftermath(journal: Journal) -> bool:
+    is_ended = not journal.error and journal.crash()[0] == TERMINATED
+    return is_ended or bool(LOST_PEER.search(journal.error) or GAVE_UP.search(journal.error))
+
+
+def _first_to_go(journals: list[Journal]) -> Journal | None:
+    """The rank whose own failure has ended the job, unless all were ended from outside."""
+    unfinished = [it for it in journals if not it.has_finished]
+    own = [it for it in unfinished if not _is_aftermath(it)]
+    first = min(own, key=lambda it: it.ended_at, default=None)
+    if first is None or any(
+        GAVE_UP.search(it.error) and it.ended_at < first.ended_at for it in unfinished
+    ):
+        return None
+    crashed = [
+        it for it in own if it.ended_at < first.ended_at + EARLIER and (it.error or it.crash()[0])
+    ]
+    others = [it for it in journals if it is not first]
+    is_missed = any(map(_is_aftermath, others)) and not any(
+        it.has_finished and it.ended_at < first.ended_at for it in others
+    )
+    is_earlier = all(it.ended_at > first.ended_at + EARLIER for it in others)
+    return crashed[0] if crashed else first if is_missed or is_earlier else None
+
+
+def _views(journals: list[Journal]) -> list[View]:
+    alike = defaultdict(list)
+    for journal in journals:
+        alike[state_of(journal)[:40], len(journal.signatures())].append(journal)
+    groups = (
+        sorted(alike.values(), key=len) if len(journals) > MOST_VIEWS else [[it] for it in journals]
+    )
+    return [view_of(it[0], [each.rank for each in it]) for it in groups[:MOST_VIEWS]]
+
+
+def _parted(found: Disagreement) -> Verdict:
+    traced = traced_back(found)
+    views = [
+        view_of(it[0], [each.rank for each in it], traced.key) for it in traced.sides[:MOST_VIEWS]
+    ]
+    doing = "; ".join(
+        f"{it.name} call{'s' * (len(it.ranks) == 1)} {it.parted}"
+        if it.parted
+        else f"{it.name} never get{'s' * (len(it.ranks) == 1)} there"
+        for it in views
+    )
+    step = min(it.parted.step for it in views if it.parted)
+    number = traced.key % (1 << GROUP_SHIFT)
+    lines = ", from different lines" * (traced.key != found.key)
+    summary = (
+        f"The ranks part at collective {number:,} of their group, in step {step:,}: {doing}{lines}."
+    )
+    return Verdict("hang" if found.is_absence else "mismatch", summary, views, traced.key, step)
+
+
+def _is_stuck(found: Disagreement) -> bool:
+    has_waited = max(it.ended_at for it in found.sides[0]) > found.time + WAITED
+    return has_waited or all(it.has_finished for it in found.absent)
+
+
+def of_failure(journals: list[Journal]) -> Verdict:
+    found = first_disagreement(journals) if len(journals) > 1 else None
+    first = _first_to_go(journals)
+    if found is not None and (not found.is_absence or (first is None and _is_stuck(found))):
+        verdict = _parted(found)
+    elif first is not None:
+        views = [view_of(first, [first.rank]), *_views([it for it in journals if it is not first])]
+        who = f"Rank {first.rank} went first: it" if first.world > 1 else "The program"
+        verdict = Verdict(
+            "death",
+            f"{who} {views[0].state}, after {views[0].step:,} steps.",
+            views,
+            step=views[0].step,
+        )
+    else:
+        views = _views(journals)
+        summary = (
+            "The ranks agree on every collective, and were ended together."
+            if len(journals) > 1
+            else f"The program {views[0].state}."
+        )
+        verdict = Verdict("ended", summary, views, step=min(it.step for it in views))
+    missing = sorted(set(range(journals[0].world)) - {it.rank for it in journals})
+    if missing:
+        verdict.summary += f" There is no journal of {View(missing, '', 0, (), '').name}."
+    if not journals[0].sees_collectives:
+        verdict.summary += " This release of torch does not show its collectives."
+    shown = {it.ranks[0] for it in verdict.views}
+    verdict.paths = {
+        path: real for it in journals if it.rank in shown for path, real in it.paths().items()
+    }
+    return verdict
+
+
+def of_drift(journals: list[Journal]) -> Verdict | None:
+    drift = first_drift(journals)
+    if drift is None:
+        return None
+    one, other = drift.pair
+    when = "from the start" if not drift.step else f"after step {drift.step - 1:,}"
+    if drift.last_equal is not None and drift.last_equal < drift.step - 1:
+        when = f"from some step between {drift.last_equal:,} and {drift.step - 1:,}"
+    name = f"`{drift.name}`" if drift.wrapped_at else drift.name
+    summary = (
+        f"The replicas of {name} differ {when}, and never agree again: "
+        f"its norm is {drift.norms[0]:.9g} on rank {one.rank}, and {drift.norms[1]:.9g} on rank {other.rank}."
+    )
+    views = [view_of(it, [it.rank]) for it in drift.pair]
+    for view, journal in zip(views, drift.pair, strict=True):
+        early = [it for it in journal.events() if it.step < max(drift.step, 1)]
+        view.events = early[-len(view.events) :] or view.events
+    return Verdict(
+        "drift",
+        summary,
+        views,
+        0,
+        drift.step,
+        drift.parameter,
+        drift.name,
+        drift.wrapped_at,
+        one.paths(),
+    )

@@ -1,0 +1,80 @@
+"""Find the line that sets replicas apart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from reducer.probe.wire.trace import Stack
+from reducer.program.program import Program
+from reducer.ranks.branches import Run
+from reducer.ranks.drift import are_same, norms_in
+from reducer.ranks.journal import Journal
+from reducer.ranks.verdict import Verdict
+
+MOST_EXPERIMENTS = 4
+# Each kind of line: what it does, and what the experiment does instead.
+WORDS = {
+    "unwrapped": ("It calls the module inside the DDP wrapper, so no gradient is averaged.", "the call made through the wrapper"),
+    "no_sync": ("No backward pass outside this block averages the gradients before the step.", "the gradients averaged there"),
+    "gradient": ("It changes gradients after they were averaged, and not alike on every rank.", "that write left out"),
+    "write": ("It writes to a parameter, and not alike on every rank.", "that write left out"),
+}  # fmt: skip
+BY_STAGE = {
+    "backward": ("unwrapped", "no_sync", "gradient"),
+    "applied": ("gradient",),
+    "value": ("write",),
+}
+UNAVERAGED = "The gradients that this pass gives the parameter differ between ranks, and nothing averages them."
+STEPPED = "The parameter and its gradient agree before this step, so the optimizers' rates or states may differ."
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str  # one of WORDS, or `backward` or `step`
+    stack: Stack
+    evidence: str
+    is_confirmed: bool
+
+
+def _differs(pair: list[Journal], stage: str, parameter: int, step: int) -> bool | None:
+    norms = [norms_in(it, stage)[parameter].get(step) for it in pair]
+    if len(norms) < 2 or norms == [None, None]:
+        return None
+    return norms[0] is None or norms[1] is None or not are_same(norms[0], norms[1])
+
+
+def cause_of(program: Program, verdict: Verdict, run: Run) -> Cause | None:
+    def closely(undoes: str = "") -> list[Journal]:
+        journals = run(program, is_dense=True, is_close=True, last_step=verdict.step, undoes=undoes)
+        return [it for it in journals if it.rank in (view.ranks[0] for view in verdict.views)]
+
+    pair, before = closely(), verdict.step - 1
+    differs = {it: _differs(pair, it, verdict.parameter, before) for it in ("backward", "applied")}
+    stage = (
+        "value"
+        if not differs["applied"]
+        else "applied"
+        if differs["backward"] is False
+        else "backward"
+    )
+    lines: dict[Stack, str] = {}
+    for journal in pair:
+        sites = journal.sites()
+        lines |= {
+            sites[site][0]: kind
+            for _, kind, site in journal.table("suspect")["suspect"]
+            if site and kind in BY_STAGE[stage]
+        }
+    distinct = {f"{stack[0].path}:{stack[0].line}": (stack, kind) for stack, kind in lines.items()}
+    for place, (stack, kind) in list(distinct.items())[:MOST_EXPERIMENTS]:
+        if _differs(closely(place), "value", verdict.parameter, verdict.step) is False:
+            does, instead = WORDS[kind]
+            return Cause(kind, stack, f"{does} With {instead}, the replicas agree there.", True)
+    kind = "backward" if stage == "backward" else "step"
+    events = (it for it in reversed(verdict.views[0].events) if it.kind == kind and it.stack)
+    event = next(events, None) if verdict.step else None
+    return (
+        Cause(kind, event.stack, UNAVERAGED if kind == "backward" else STEPPED, False)
+        if event
+        else None
+    )

@@ -1,0 +1,79 @@
+"""What the journals of a job show. A recording holds this, in place of the journals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from reducer.probe.wire.trace import Stack
+from reducer.ranks.journal import TERMINATED, Event, Journal
+
+EVENTS_SHOWN, MOST_VIEWS = 8, 8
+
+
+@dataclass
+class View:
+    """One rank, or several that did the same."""
+
+    ranks: list[int]
+    host: str
+    step: int  # optimizer steps that it has made
+    stack: Stack  # where it was last seen
+    state: str  # how it ended, in words
+    events: list[Event] = field(default_factory=list)  # up to where the ranks part
+    parted: Event | None = None  # its collective there; None if it made none
+    passes: int = 0  # of backward
+
+    @property
+    def name(self) -> str:
+        ranks = self.ranks
+        if len(ranks) == 1:
+            return f"rank {ranks[0]}"
+        listed = ", ".join(map(str, ranks[:4]))
+        return f"ranks {listed}" + f" and {len(ranks) - 4:,} more" * (len(ranks) > 4)
+
+
+@dataclass
+class Verdict:
+    kind: str  # mismatch, hang, drift, death or ended
+    summary: str
+    views: list[View]  # the first two are the sides that part
+    key: int = 0  # of the collective
+    step: int = 0
+    parameter: int = 0  # these three are of drift
+    parameter_name: str = ""
+    wrapped_at: Stack = ()
+    paths: dict[str, str] = field(default_factory=dict)
+
+    def stacks(self) -> list[Stack]:
+        events = (it for view in self.views for it in (*view.events, view.parted) if it)
+        return [*(it.stack for it in events), *(it.stack for it in self.views), self.wrapped_at]
+
+
+def state_of(journal: Journal) -> str:
+    if journal.has_finished:
+        return "ran to its end"
+    if journal.error:
+        return f"failed with {journal.error.strip().splitlines()[0][:160]}"
+    crash = journal.crash()[0]
+    if crash == TERMINATED:
+        return "was ended by SIGTERM"
+    return f"crashed ({crash})" if crash else "was killed"
+
+
+def view_of(journal: Journal, ranks: list[int], key: int = 0) -> View:
+    events = journal.events()
+    step = events[-1].step + (events[-1].kind == "step") if events else 0
+    at = next((at for at, it in enumerate(events) if it.key == key), None) if key else None
+    before = events[:at]
+    passes = next((it.signature + 1 for it in reversed(events) if it.kind == "backward"), 0)
+    parted = None if at is None else events[at]
+    return View(
+        ranks,
+        journal.host,
+        step,
+        journal.last_stack(),
+        state_of(journal),
+        before[-EVENTS_SHOWN:],
+        parted,
+        passes,
+    )

@@ -1,0 +1,191 @@
+"""Jobs of several ranks: hangs, mismatches, drift and kills."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from helpers import REDUCE, program_of, run_reduce, source, wait_for, write
+
+from reducer.pipeline import ranked
+from reducer.probe.wire.job import Job
+from reducer.ranks.journal import Journal
+from reducer.recording.file import read
+
+RECORDER = str(Path(REDUCE).with_name("reduce-record"))
+DDP = "model = nn.parallel.DistributedDataParallel(net)"
+FSDP = "from torch.distributed.fsdp import fully_shard\nmesh = dist.device_mesh.init_device_mesh('cpu', (2,))\nmodel = fully_shard(net, mesh=mesh)"
+STEP = "optimizer.zero_grad()\nmodel(x).square().mean().backward()\noptimizer.step()"
+BY_HAND = "optimizer.zero_grad()\nnet(x).square().mean().backward()\nfor it in {}:\n    dist.all_reduce(it.grad)\noptimizer.step()"
+
+
+def job(step=STEP, wrap=DDP, batches="range(8)", ranks=2, seconds=3):
+    """Its ranks are forks, which start in no time."""
+    body = (
+        f"{wrap}\noptimizer = torch.optim.SGD(net.parameters(), 0.1)\ntorch.manual_seed(1 + rank)\n"
+    )
+    body += f"for step in {batches}:\n    x = torch.randn(4, 3)\n{textwrap.indent(step, '    ')}\ndist.barrier()\n"
+    opening = source(f"""
+        import datetime, os, tempfile, time, torch
+        import torch._dynamo
+        import torch.distributed as dist
+        from torch import nn
+        def train(rank, store):
+            dist.init_process_group("gloo", f"file://{{store}}", datetime.timedelta(seconds={seconds}), {ranks}, rank)
+            torch.manual_seed(0)
+            net = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 2))
+    """)
+    ending = f"torch.multiprocessing.start_processes(train, (tempfile.mktemp(),), {ranks}, start_method='fork')\n"
+    return opening + textwrap.indent(body, "    ") + ending
+
+
+def verdict_of(bench, code):
+    ordered, folder = ranked.with_journals(Job(60, seed=0), bench.runner, is_dense=True)
+    outcome = bench.runner.run(program_of(code), ordered, "test")
+    assert len(ranked.journals_in(folder)) > 1, outcome.stderr
+    assert not any(it.probe_error for it in outcome.reports)
+    return ranked.verdict_on(outcome, folder, True), outcome
+
+
+def account_of(bench, code):
+    verdict, outcome = verdict_of(bench, code)
+    parting = ranked.RanksPart(verdict, outcome, 5)
+    return ranked.explained(parting, program_of(code), bench.runner, Job(seed=0), Path()).account
+
+
+UNEVEN_LOGGING = f"""{STEP}
+if rank == 0 and step % 3 == 0:
+    print(step)
+    torch.save(net[1].running_mean, "checkpoint.pt")
+if step == 4:
+    if rank == 0:
+        dist.barrier()
+    else:
+        dist.barrier()"""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        job(f"with model.no_sync():\n    model(x).sum().backward()\n{UNEVEN_LOGGING}"),
+        job(f"model.set_requires_gradient_sync(False)\nmodel(x).sum().backward()\nmodel.set_requires_gradient_sync(True)\n{UNEVEN_LOGGING}", FSDP),
+        job(BY_HAND.format("net.parameters()"), ""),
+        job(BY_HAND.format("net[0].parameters()"), "torch.manual_seed(rank)\nnet[2].reset_parameters()\nnet[2].bias.data.zero_()"),
+        job(f"{BY_HAND.format('()')}\nfor it in net.parameters() if step % 3 == 2 else ():\n    dist.all_reduce(it.data)", ""),
+    ],
+    ids=["DDP", "FSDP2", "by hand", "shards", "averaged now and then"],
+)  # fmt: skip
+def test_a_healthy_job_raises_no_alarm(bench, code):
+    verdict, outcome = verdict_of(bench, code)
+    assert outcome.passed, outcome.stderr
+    assert verdict is None
+
+
+@pytest.mark.parametrize(
+    ("code", "guilty", "said"),
+    [
+        (job(batches="range(3 - rank)"), "for step in range(3 - rank):", "Rank 0 made 3 passes through line 12, and rank 1 made 2."),
+        (job(f"if step > 1:\n    if rank == 1:\n        dist.all_reduce(x)\n{STEP}", FSDP), "if rank == 1:", "rank 1 took the branch"),
+        (job(f"if rank == 0:\n    print(step)\nif rank and step == 2:\n    continue\n{STEP}", batches="range(4)"), "if rank and step == 2:", "After 2 times alike"),
+    ],
+    ids=["loop", "FSDP2", "continue"],
+)  # fmt: skip
+def test_the_branch_that_parts_the_ranks_is_guilty(bench, code, guilty, said):
+    account = account_of(bench, code)
+    assert account.conviction.guilty.source == guilty
+    assert said in account.conviction.guilty.evidence
+    assert not bench.run(account.programs[0]).passed
+
+
+@pytest.mark.parametrize(
+    ("step", "guilty"),
+    [
+        (STEP.replace("model(x)", "model.module(x)"), "model.module(x).square().mean().backward()"),
+        (STEP.replace("model(x)", "with model.no_sync():\n    model(x)"), "with model.no_sync():"),
+        (STEP.replace("optimizer.step()", "nn.utils.clip_grad_norm_(net.parameters(), 9)\nif rank:\n    net[2].weight.grad *= 0.5\noptimizer.step()"), "net[2].weight.grad *= 0.5"),
+        (f"{STEP}\nif step == 2:\n    net[0].weight.data.add_(torch.randn(4, 3))", "net[0].weight.data.add_(torch.randn(4, 3))"),
+    ],
+    ids=["unwrapped", "no_sync", "gradient", "write"],
+)  # fmt: skip
+def test_the_line_that_sets_replicas_apart_is_guilty(bench, step, guilty):
+    account = account_of(bench, job(step))
+    assert account.conviction.guilty.source == guilty
+    assert "the replicas differ" in bench.run(account.programs[0]).stderr
+
+
+def test_a_gradient_that_is_not_averaged_by_hand_is_drift(bench):
+    verdict, _ = verdict_of(bench, job(BY_HAND.format("list(net.parameters())[:-2]"), ""))
+    assert "parameter 4 of the optimizer, of shape (2, 4) differ after step 0" in verdict.summary
+
+
+def test_a_hang_becomes_one_file_with_a_time_out(tmp_path):
+    write(tmp_path, {"train.py": job(batches="range(3 - rank)", seconds=600)})
+    done = run_reduce(tmp_path, "train.py", "--hang", "10", "--html", "page.html")
+    assert done.result["guilty"]["origin"] == "train.py:12"
+    assert [it["ranks"] for it in done.result["ranks"]] == ["rank 0", "rank 1"]
+    assert "Here they part:" in (tmp_path / "page.html").read_text()
+    assert done.result["verified"]["reproduced"] == 1
+    assert "timedelta(seconds=5)" in done.code
+
+
+def test_a_killed_rank_is_named_with_its_line(tmp_path):
+    waits = "if rank == 2 and step == 5:\n    open('pid', 'w').write(str(os.getpid()))\n    time.sleep(60)\n"
+    write(tmp_path, {"train.py": job(waits + STEP, ranks=4, seconds=60)})
+    command = [RECORDER, "--light", sys.executable, "train.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as recorder:
+        wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+
+        def is_seen_waiting():
+            journals = Journal.all_in(tmp_path / ".failure.rec.ranks")
+            return journals[2].last_stack()[0].line == 16
+
+        wait_for(is_seen_waiting)
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+        said = recorder.communicate()[1]
+    assert "Rank 2 went first: it was killed, after 5 steps." in said
+    assert "train.py:16  time.sleep(60)" in said
+    assert "reduce-record --from-step 4 -o failure.rec --" in said
+    first = read(tmp_path / "failure.rec").ranks.views[0]
+    assert (first.ranks, first.stack[0].line) == ([2], 16)
+    assert sorted(it.name for it in tmp_path.iterdir()) == ["failure.rec", "pid", "train.py"]
+
+
+def test_a_hung_job_that_the_scheduler_ends_is_explained(tmp_path):
+    write(
+        tmp_path,
+        {"train.py": job(f"if rank == 0 and step == 2:\n    dist.barrier()\n{STEP}", seconds=600)},
+    )
+    command = [RECORDER, sys.executable, "train.py"]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen(command, **options) as recorder:
+
+        def is_stuck():
+            journals = Journal.all_in(tmp_path / ".failure.rec.ranks")
+            return len(journals) == 2 and all(
+                any(it.step == 2 and it.is_collective for it in each.events()) for each in journals
+            )
+
+        wait_for(is_stuck)
+        os.killpg(recorder.pid, signal.SIGTERM)
+        said = recorder.communicate()[1]
+    assert "Suspect: train.py:14  if rank == 0 and step == 2:" in said
+    assert "rank 0 calls barrier; rank 1 calls DDP's broadcast" in said
+    assert "dist.barrier()  # train.py:15" in run_reduce(tmp_path, "failure.rec").code
+
+
+def test_a_crash_leaves_its_line(tmp_path):
+    code = "import ctypes, torch\nw = torch.ones(2, requires_grad=True)\n(w * 2).sum().backward()\nctypes.string_at(0)\n"
+    write(tmp_path, {"train.py": code})
+    done = subprocess.run(
+        [RECORDER, "--light", sys.executable, "train.py"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == -signal.SIGSEGV
+    assert "The program crashed (Segmentation fault)" in done.stderr
+    assert "train.py:4  ctypes.string_at(0)" in done.stderr
+    assert "backward, loss 4" in done.stderr
