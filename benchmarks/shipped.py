@@ -1,0 +1,190 @@
+"""Score `reduce` on bugs that shipped in a release of a real package, and were then fixed.
+
+Each case has a driver, the releases with and without the bug, and the lines that count as right.
+The releases are installed with pip into a temporary folder, and kept there for the next run.
+"""
+
+import argparse
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import yaml
+from measure import REDUCE, copy_of
+
+CASES = Path(__file__).with_name("shipped")
+LIMIT = 300  # seconds for one reduction
+FRAME = re.compile(r'File "(?:.*/site-packages/|.*/case/)(?!torch/)([^"]+)", line (\d+)')
+WITH_ANOMALY_MODE = "import runpy, torch; torch.autograd.set_detect_anomaly(True); runpy.run_path('failing.py', run_name='__main__')"
+WITH_NUMBERS = """
+import json, runpy, torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+def log(optimizer, *_):
+    held = [it for group in optimizer.param_groups for it in group["params"]]
+    norms = [it.grad.to_dense().norm().item() for it in held if it.grad is not None]
+    print("\\nNUMBERS", json.dumps([*sorted(filter(None, norms)), *sorted(it.norm().item() for it in held)]))
+register_optimizer_step_post_hook(log)
+runpy.run_path("failing.py", run_name="__main__")
+"""
+
+
+def installed(case, release, home):
+    folders = []
+    for requirement in case[release]:
+        folder = home / requirement.replace("==", "-") / "site-packages"
+        if not folder.is_dir():
+            pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+            subprocess.run([*pip, *case.get("pip_flags", []), requirement], check=True)
+        folders.append(str(folder))
+    return folders
+
+
+def run(command, folder, packages):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = {**os.environ, "PATH": path, "PYTHONPATH": os.pathsep.join(packages)}
+    began = time.monotonic()
+    done = subprocess.run(
+        command, cwd=folder, env=variables, capture_output=True, text=True, stdin=subprocess.DEVNULL
+    )
+    return done, time.monotonic() - began
+
+
+def scored(origin, case):
+    return "none" if not origin else "right" if origin in case["root_cause"] else "wrong"
+
+
+def last_line(traceback):
+    """Of those outside torch itself."""
+    return next((":".join(it) for it in reversed(FRAME.findall(traceback))), None)
+
+
+def by_anomaly_mode(folder, buggy):
+    said = run([sys.executable, "-c", WITH_ANOMALY_MODE], folder, buggy)[0].stderr
+    forward = re.search(r"Traceback of forward call.*?(?=\(Triggered|Previous calc)", said, re.S)
+    return last_line(
+        forward[0] if forward else said.rpartition("Traceback (most")[2] * ("Traceback" in said)
+    )
+
+
+def numbers(folder, packages):
+    done = run([sys.executable, "-c", WITH_NUMBERS], folder, packages)[0]
+    steps = [json.loads(it) for it in re.findall(r"^NUMBERS (.*)", done.stdout, re.M)[:30]]
+    return None if done.returncode else [it for step in steps for it in step]
+
+
+def judged_fix(fix, folder, buggy, mended):
+    """Right if it trains as the mended release does: the same gradients and parameters, to 1%."""
+    if not fix:
+        return "none"
+    patched = shutil.copytree(folder, folder.with_name("patched"))
+    for name in set(re.findall(r"^--- a/([^/\n]+)", fix["diff"], re.M)):
+        for source in (Path(it, name) for it in buggy if Path(it, name).exists()):
+            (shutil.copytree if source.is_dir() else shutil.copy)(source, patched / name)
+    applied = subprocess.run(["patch", "-sp1"], input=fix["diff"], cwd=patched, text=True)
+    ours, theirs = numbers(patched, buggy), numbers(folder, mended)
+    if applied.returncode or ours is None or len(ours) != len(theirs):
+        return "harmful"
+    pairs = zip(ours, theirs, strict=True)
+    return (
+        "right" if all(math.isclose(*it, rel_tol=1e-2, abs_tol=1e-5) for it in pairs) else "harmful"
+    )
+
+
+def measure(path, options):
+    case = yaml.safe_load((path / "case.yaml").read_text())
+    buggy, mended = (installed(case, it, options.releases) for it in ("buggy", "mended"))
+    symptom = next(it for it in ("error", "check", "against") if it in case)
+    given = case[symptom]
+    if symptom == "against":
+        given = f"PYTHONPATH={shlex.quote(os.pathsep.join(mended))} python failing.py"
+    with copy_of(path) as folder:
+        plain, seconds = run([sys.executable, "failing.py"], folder, buggy)
+        out = folder.with_name("result.json")
+        words = ["failing.py", f"--{symptom}", given, "--json", out, "--max-time", str(LIMIT)]
+        done, spent = run([REDUCE, *words, "-o", folder.with_name("small.py")], folder, buggy)
+        result = json.loads(out.read_text()) if out.exists() else {}
+        guilty = (result.get("guilty") or {}).get("origin")
+        if options.show:
+            print(done.stderr, done.stdout, sep="\n")
+        is_seen = "error" in case or given == "nan"  # Neither baseline says anything of the others.
+        return {
+            "case": f"{path.parent.name}/{path.name}",
+            "symptom": given if symptom == "check" else symptom,
+            "guilty": guilty,
+            "line": scored(guilty, case),
+            "suspected": any(
+                it["origin"] in case["root_cause"] for it in result.get("suspects", ())
+            ),
+            "party": (result.get("verdict") or {}).get("party", "unknown"),
+            "fix": judged_fix(result.get("fix"), folder, buggy, mended),
+            "tokens": result.get("tokens", {}).get("after"),
+            "executions": result.get("executions"),
+            "plain_runs": round(spent / seconds, 1),
+            "traceback": scored(last_line(plain.stderr) if plain.returncode else None, case),
+            "anomaly": scored(by_anomaly_mode(folder, buggy) if is_seen else None, case),
+        }
+
+
+def table(scores):
+    def counts(rows, key, names=("right", "wrong", "none")):
+        found = Counter(it[key] for it in rows)
+        return " / ".join(str(found[it]) for it in names)
+
+    def median(rows, key):
+        return f"{statistics.median([it[key] for it in rows if it['tokens']] or [0]):g}"
+
+    rounds = {it["case"].partition("/")[0]: [] for it in scores}
+    for score in scores:
+        rounds[score["case"].partition("/")[0]].append(score)
+    lines = [
+        "| round | bugs | guilty line: right / wrong / none | party `library` | fix: right / harmful / none "
+        "| tokens | executions | plain runs | traceback | anomaly mode |",
+        "| --- " * 10 + "|",
+    ]
+    for name, rows in rounds.items():
+        cells = [
+            name, len(rows), counts(rows, "line"), counts(rows, "party", ["library"]),
+            counts(rows, "fix", ("right", "harmful", "none")),
+            *(median(rows, it) for it in ("tokens", "executions", "plain_runs")),
+            counts(rows, "traceback"), counts(rows, "anomaly"),
+        ]  # fmt: skip
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", help="parts of the names of rounds or cases; default: all"
+    )
+    parser.add_argument("--scores", type=Path, help="add to this file, and skip the cases in it")
+    parser.add_argument("--show", action="store_true", help="print what reduce says")
+    parser.add_argument(
+        "--releases", type=Path, default=Path(tempfile.gettempdir(), "shipped-releases")
+    )
+    options = parser.parse_args()
+    known = options.scores.read_text() if options.scores and options.scores.exists() else ""
+    scores = list(map(json.loads, known.splitlines()))
+    for path in (it.parent for it in sorted(CASES.glob("*/*/case.yaml"))):
+        name = f"{path.parent.name}/{path.name}"
+        if any(it in name for it in options.names or [""]) and f'"{name}"' not in known:
+            scores.append(measure(path, options))
+            print(json.dumps(scores[-1]), flush=True)
+            if options.scores:
+                with options.scores.open("a") as file:
+                    print(json.dumps(scores[-1]), file=file)
+    print(table(scores))
+
+
+if __name__ == "__main__":
+    main()
