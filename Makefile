@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test quick lint benchmark
+.PHONY: demo test quick lint benchmark versions
 
 demo: .venv/installed
 	cd corpus/scripts/deq_anderson && ../../../$(BIN)/reduce failing.py \
@@ -21,6 +21,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs micromamba, and about 4 GB.
+versions:
+	tests/versions.sh
 
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/compare.py $(ARGS)

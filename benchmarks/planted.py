@@ -28,7 +28,7 @@ from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Interpreter
 
 HEADINGS = (
-    "plant", "plants", "reduced", "line named", "right fix", "harmful fix", "tokens", "plain runs",
+    "plant", "plants", "reduced", "right line", "wrong line", "right fix", "harmful fix", "tokens", "plain runs",
     "traceback names it", "anomaly mode names it",
 )  # fmt: skip
 
@@ -38,7 +38,7 @@ def reduced(folder, results):
     saved = results / f"{folder.name}.json"
     if not saved.exists():
         case, own = cases.read(folder)[1], results / f"{folder.name}.result.json"
-        asked = [f"--{key}={case[key]}" for key in ("error", "check") if key in case]
+        asked = [f"--{key}={case[key]}" for key in ("error", "check", "against") if key in case]
         outputs = ["-o", results / f"{folder.name}.py", "--json", own]
         command = [REDUCE, "failing.py", *asked, *outputs, "-j1", "--max-time=240"]
         began = time.monotonic()
@@ -74,12 +74,13 @@ def score(runner, folder, result):
     files, case, facts = cases.read(folder)
     clean = folder.parent.parent / "clean" / facts["program"]
     is_reduced = result.get("complete") and result["verified"]["reproduced"] > 0
-    fix = result.get("fix")
+    fix, guilty = result.get("fix"), (result.get("guilty") or {}).get("origin")
     is_right = fix and fix_is_right(runner, files, fix["diff"], cases.read(clean)[2]["truth"])
     return facts | {
         "kind": case["cause"],
         "reduced": bool(is_reduced),
-        "named": case["culprit"][0] in {it["origin"] for it in result.get("explanation", ())},
+        "named": guilty in case["culprit"],
+        "wrong": guilty not in (None, *case["culprit"]),
         "right": bool(is_right),
         "harmful": bool(fix and not is_right),
         "tokens": result["tokens"]["after"] if is_reduced else None,
@@ -94,7 +95,7 @@ def table(scores):
 
         tokens = statistics.median([it["tokens"] for it in group if it["reduced"]] or [0])
         runs = statistics.median(it["runs"] for it in group)
-        counts = count("reduced", "named", "right", "harmful")
+        counts = count("reduced", "named", "wrong", "right", "harmful")
         return (
             name,
             len(group),
@@ -121,7 +122,7 @@ def report(runner, folder, pool):
     print(table(scores))
     for case, it in zip(planted, scores, strict=True):
         misses = [f"not {key}" for key in ("reduced", "named") if not it[key]]
-        if misses := misses + ["harmful fix"] * it["harmful"]:
+        if misses := misses + ["wrong line"] * it["wrong"] + ["harmful fix"] * it["harmful"]:
             print(f"{case.name}: {', '.join(misses)}")
     loud = [it.name for it in clean if not re.search("nothing was found", endings[it]["said"])]
     print(

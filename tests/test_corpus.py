@@ -122,6 +122,21 @@ def test_what_counts_as_a_regression(tmp_path, now, is_regression):
     assert change.is_regression is is_regression
 
 
+@pytest.mark.parametrize(
+    ("before", "now", "is_regression"),
+    [("a.py:1  x", "a.py:2  y", True), ("a.py:1  x", "", True), ("", "a.py:1  x", False)],
+)
+def test_a_guilty_line_may_appear_but_not_change_or_go(tmp_path, before, now, is_regression):
+    shutil.copyfile(ROOT / "tests/stored/history-1.json", tmp_path / "history.json")
+    history = History(tmp_path / "history.json")
+    assert history.compare([replace(LAST, guilty=before)]) == []  # Format 1 knows of none.
+    history.add("later", [replace(LAST, guilty=before)])
+    history.save()
+    (change,) = History(history.path).compare([replace(LAST, guilty=now)])
+    assert change.is_regression is is_regression
+    assert "guilty line" in change.text
+
+
 def test_history_of_format_1_goes_on_with_a_torch_case(tmp_path):
     write(tmp_path, {"cases/a/case.yaml": "error: a second time\n", "out/.keep": ""})
     shutil.copyfile(ROOT / "tests/stored/torch-failing.txt", tmp_path / "cases/a/failing.py")
@@ -172,7 +187,7 @@ def test_a_table_across_interpreters(tmp_path):
 def test_every_shipped_case_reads():
     cases = [read_case(*found) for found in find_cases(ROOT / "corpus").items()]
     assert len(cases) >= 28
-    assert all(case.error or case.signal or case.check for case in cases)
+    assert all(case.error or case.signal or case.check or case.hang for case in cases)
 
 
 @pytest.mark.parametrize(

@@ -194,3 +194,38 @@ def test_a_recording_names_the_lookup_behind_a_late_assert(tmp_path):
         [f"{REDUCE}-record", "--", PYTHON, "train.py"], cwd=tmp_path, capture_output=True
     )
     assert run_reduce(tmp_path, "failure.rec").result["kind"] == "index"
+
+
+@simulated
+def test_dropout_from_the_devices_generator_hides_no_wrong_gradient(gpu):
+    own_generator = (ROOT / "tests/simulated_cuda/own_generator.py").read_text()
+    code = source("""
+        class Swish(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x * x.sigmoid()
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * ctx.saved_tensors[0].sigmoid()
+        w = torch.randn(4, 8).cuda().requires_grad_()
+        torch.nn.functional.dropout(Swish.apply(w), 0.5).square().sum().backward()
+    """)
+    assert gpu.explanation(own_generator + code, check="wrong-grad").steps
+
+
+def test_a_program_is_compared_with_itself_on_another_device(tmp_path):
+    code = (
+        HEAD
+        + "x = torch.randn(4, 4)\ny = x * (2 if x.is_cuda else 3)\nprint(y.tanh().sum().item())\n"
+    )
+    done = reduce_code(tmp_path, code, "--python", PYTHON, "--against-device", "cuda")
+    assert done.result["guilty"]["source"] == "y = x * (2 if x.is_cuda else 3)"
+
+
+def test_ranks_keep_gpus_of_their_own(gpu):
+    code = "torch.cuda.device_count = lambda: 4\nchosen = []\n"
+    code += "torch.cuda.set_device = lambda it: chosen.append(it)\n"
+    code += "from _reduce_probe.relocation import relocate\nrelocate('cuda', False)\n"
+    code += "torch.cuda.set_device(3), torch.cuda.set_device(5)\nprint(chosen)\n"
+    assert gpu.run(HEAD + code).stdout == "['cuda:3', 'cuda:1']\n"

@@ -60,6 +60,12 @@ def plant(runner, name, training, chance, folder, most):
                     "anomaly": truth.names(anomaly, culprit),
                 }
                 case = asked | {"culprit": [culprit], "cause": kind}
+                if kind == "never cleared":  # No line is left of it, so the next two count too.
+                    line = int(culprit.rpartition(":")[2])
+                    case["culprit"] += [f"failing.py:{line + it}" for it in (1, 2)]
+                if kind == "arithmetic":
+                    earlier = files["failing.py"].replace("library.py", "earlier_library.py")
+                    planted |= {"earlier.py": earlier, "earlier_library.py": files["library.py"]}
                 write(folder / "planted" / f"{name}-{kind.split()[0]}", planted, case, facts)
                 kept += 1
                 break

@@ -33,7 +33,7 @@ def plants(text, lines_that_run):
     for statement in Tree(text).of("Assign", "Expr"):
         line = statement.origin.line
         if line in lines_that_run and "\n" not in statement.code:
-            for kind, *edits in (*_in_place(statement), *_removed(statement), *_added(statement)):
+            for kind, *edits in (it for make in KINDS for it in make(statement)):
                 yield kind, line, text.edited(edits)
 
 
@@ -81,3 +81,20 @@ def _added(statement):
         for name, (_, undo) in SLIPS.items():
             code = f'__import__("{name.lower()}").{name}.apply({undo.format(value.code)})'
             yield "slip in backward", value.becomes(code)
+
+
+def _updates(statement):
+    if statement.code == "optimizer.zero_grad()":
+        yield "never cleared", statement.becomes("pass")
+    if statement.code == "total.backward()":
+        yield "cleared early", statement.becomes("total.backward(); optimizer.zero_grad()")
+
+
+def _slips_in_arithmetic(statement):
+    for operation in statement.walk("BinaryOperation"):
+        swapped = {"+": "-", "*": "/"}.get(operation["operator"].code.strip())
+        if swapped:
+            yield "arithmetic", operation["operator"].becomes(f" {swapped} ")
+
+
+KINDS = (_in_place, _removed, _added, _updates, _slips_in_arithmetic)

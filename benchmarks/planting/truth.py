@@ -60,7 +60,11 @@ def harm(kind, planted, clean):
     """What `case.yaml` should ask for; None if the plant does no harm."""
     if planted.steps is None:
         said = AUTOGRADS.search(planted.stderr.rpartition("\nRuntimeError: ")[2])
-        return said and {"error": said[0]}
+        return kind != "arithmetic" and said and {"error": said[0]}
+    if kind in ("never cleared", "cleared early"):
+        return {"check": "update"}
+    if kind == "arithmetic":
+        return None if trains_alike(planted, clean) else {"against": "python earlier.py"}
     first = list(zip(planted.steps[0], clean.steps[0], strict=True))
     if not all(it is None or math.isfinite(it) for step in planted.steps for it in step):
         return {"check": "nan"}

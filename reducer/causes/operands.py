@@ -83,7 +83,8 @@ def _traits(call: Call) -> Iterator[str]:
     if all(it.tensor.size for it in call.uses):
         yield "no operand is empty"
     if call.name in JOINS + WITH_LABELS and len(call.uses) > 1:
-        yield f"{len({len(it.tensor.shape) for it in call.uses})} ranks"
+        out = call.tensors(len(call.args), "out")  # A data worker collates into shared memory.
+        yield f"{len({len(it.tensor.shape) for it in call.uses if it not in out})} ranks"
     if call.name in WITH_LABELS and len(call.uses) > 1:
         yield f"labels of {dtype(call.uses[1])}"
 

@@ -30,6 +30,7 @@ class Entry:
     settings: str = ""  # a digest of what case.yaml says of the failure
     python: str = ""  # only where two interpreters have one torch
     match: str = "site"  # a result that keeps its cause may be larger than one that does not
+    guilty: str | None = None  # the line; None if it is not known, and empty if there is none
     is_regression: bool = False  # so it is no baseline for later runs
     files: dict[str, str] = field(default_factory=dict)
 

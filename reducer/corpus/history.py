@@ -11,7 +11,7 @@ from reducer.corpus.entry import DIFFERENT, ERROR, FIXED, REDUCED, SKIPPED, Entr
 from reducer.errors import InputError
 from reducer.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no guilty lines.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class History:
             return
         try:
             saved = json.loads(path.read_bytes())
-            if saved["format"] != FORMAT:
+            if saved["format"] not in (1, FORMAT):
                 raise InputError(
                     f"{path} has format {saved['format']}, which needs a newer release"
                 )
@@ -72,7 +72,11 @@ class History:
         for now in entries:
             earlier = [it for it in self.before(now, entries) if not it.is_regression]
             earlier = [it for it in earlier if it.install == now.install] or earlier
-            if earlier and (change := _change(earlier[-1], now) or _new_size(earlier, now)):
+            if earlier and (
+                change := _change(earlier[-1], now)
+                or _new_line(earlier, now)
+                or _new_size(earlier, now)
+            ):
                 changes.append(Change(now.case, now.target, *change))
         return changes
 
@@ -92,6 +96,18 @@ def _change(last: Entry, now: Entry) -> tuple[bool, str] | None:
         is_comparable = not now.flaky and now.is_same_input(last)
         return is_comparable, f"failed with {last.failure}, and now fails with {now.failure}"
     return None
+
+
+def _new_line(earlier: list[Entry], now: Entry) -> tuple[bool, str] | None:
+    """A run that was cut short may not have got to its experiments."""
+    last = next((it for it in reversed(earlier) if it.complete and it.guilty is not None), None)
+    if last is None or not now.complete or now.guilty in (None, last.guilty):
+        return None
+    if not last.guilty:  # That is news, which must not hide growth.
+        size = _new_size(earlier, now)
+        return size if size and size[0] else (False, f"now has a guilty line: {now.guilty}")
+    is_comparable = not now.flaky and now.is_same_input(last)
+    return is_comparable, f"had the guilty line {last.guilty}, and now has {now.guilty or 'none'}"
 
 
 def _new_size(earlier: list[Entry], now: Entry) -> tuple[bool, str] | None:

@@ -170,6 +170,7 @@ def _read_result(case: Case, entry: Entry, scratch: Path) -> None:
     entry.status, entry.complete = REDUCED, result["complete"]
     entry.tokens_before, entry.tokens = result["tokens"]["before"], result["tokens"]["after"]
     entry.executions = result["executions"]
+    entry.guilty = f"{it['origin']}  {it['source']}" if (it := result["guilty"]) else ""
     entry.detail = "" if entry.complete else "cut short by the time budget"
     if case.backward_node and node and node != case.backward_node:
         entry.status, entry.detail = DIFFERENT, f"fails in {node}, not {case.backward_node}"

@@ -11,7 +11,7 @@ from typing import Any, Callable
 import torch
 
 from ..record import spelling
-from ..record.events import dispatch_modes, tensors_in
+from ..record.events import autograd_mode, dispatch_modes, tensors_in
 from ..record.recorder import COMPOSITES, HOOKS, QUERIES, is_compiling
 from ..wire.journal import OVERWRITES, Entry
 from . import arguments
@@ -27,11 +27,8 @@ Disabled = torch._C.DisableTorchFunction
 
 
 def _autocast() -> str:
-    if torch._C._is_any_autocast_enabled():
-        for device in ("cuda", "cpu", "mps"):
-            if torch.is_autocast_enabled(device):
-                return f"{device!r}, {torch.get_autocast_dtype(device)}"
-    return ""
+    found = autograd_mode().autocast
+    return f"{found[0]!r}, {found[1]}" if found else ""
 
 
 class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
