@@ -17,7 +17,8 @@ def cutting(seen: Evidence, cut: Call) -> Iterator[Step]:
         which = "its indices" if loose[0].tensor.is_discrete else "the result that is used"
         how = f"passes no gradients through {which}"
     if cut.is_backward:
-        how = "returns a gradient with no history, as it lacks `create_graph=True`"
+        why = "it is a constant" if cut.flag("create_graph") else "it lacks `create_graph=True`"
+        how = f"returns a gradient with no history, as {why}"
     text = f"{seen.said(cut)} {how}, so the graph ends here"
     mode = seen.switched(cut, "autograd is turned off here")
     if cut.mode.grad or not mode.stack:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from reducer.compare import hunks as source_hunks
 from reducer.compare.account import Account, account_at, explained, replay_of
 from reducer.compare.agreement import Agreement
 from reducer.compare.blame import blames
@@ -16,7 +15,7 @@ from reducer.compare.experiments import MOST_PARTINGS
 from reducer.compare.journal import Journal
 from reducer.compare.parting import Parting, partings
 from reducer.compare.repairs import repairs
-from reducer.compare.replay import Replay
+from reducer.compare.reverting import Reverting, changed_by
 from reducer.compare.runs import Plan, Run, Runs, Subject
 from reducer.compare.sides import Side, Sides, noise_of
 from reducer.compare.sources import Source
@@ -24,8 +23,9 @@ from reducer.compare.yields import KINDS, Comparison, Gap, Noise, compare
 from reducer.errors import NoFailure
 from reducer.probe.wire.journal import Change
 from reducer.probe.wire.trace import Frame
+from reducer.program.program import Program
 from reducer.progress import Progress
-from reducer.result import Conviction, Fix
+from reducer.result import Conviction
 
 STEPS_AFTER = 2  # for which an experiment must go on agreeing
 WHAT = {
@@ -173,9 +173,7 @@ class Across:
         account = self._by_source(candidates) or (
             explained(candidates, self.runs, self) if candidates else None
         )
-        account = account or Account(
-            f"The two runs part in step {again.step:,}, where only one has a {again.kind}."
-        )
+        account = account or self._bare(Conviction())
         if account.difference:
             account.difference = replace(account.difference, by_step=tuple(found.series))
         return account
@@ -232,89 +230,47 @@ class Across:
         )
         return f"that step's {WHAT[kind]}" if gap is None or is_later else ""
 
-    def _agrees(self, run: Run) -> bool:
-        last = min(self.gap.step + STEPS_AFTER + 1, self.other.journal.details.steps)
+    def _agrees(self, run: Run, half: Half) -> bool:
+        last = min(self.gap.step + STEPS_AFTER + 1, half.journal.details.steps)
         if run.journal is None or not run.outcome.passed or run.journal.details.steps < last:
             return False
-        found = self._compared(run.journal, self.other.journal)
+        if half is self.this:
+            return compare(run.journal.steps(), half.journal.steps()).gap is None
+        found = self._compared(run.journal, half.journal)
         return found.gap is None and bool(sum(found.values.values()))
 
+    def _agree(self, programs: list[Program], side: str) -> Iterator[bool]:
+        order = {**self.order, "records": (), "last_step": self.gap.step + STEPS_AFTER}
+        plans = (
+            Plan(replace(self.this.subject, program=it), "experiment", order) for it in programs
+        )
+        return (self._agrees(it, getattr(self, side)) for it in self.runs.all(plans))
+
     def _by_source(self, candidates: list[Parting]) -> Account | None:
-        source, subject = self.this.source, self.this.subject
+        def frames(parting: Parting) -> list[Frame]:
+            return [frame for it in blames(parting, []) for frame in it.stack]
 
-        def cures(programs: list[Any]) -> Iterator[bool]:
-            order = {**self.order, "records": (), "last_step": self.gap.step + STEPS_AFTER}
-            plans = (Plan(replace(subject, program=it), "experiment", order) for it in programs)
-            return map(self._agrees, self.runs.all(plans))
-
-        stacks = [it.stack for parting in candidates[:1] for it in blames(parting, [])]
-        near = [frame for it in stacks for frame in it]
-        found = source_hunks.Search(
-            source, source_hunks.hunks_between(source, self.other.source), near, cures
-        ).fewest()
-        if not found:
+        last = min(self.gap.step + STEPS_AFTER, self.other.journal.details.steps - 1)
+        near = frames(candidates[0]) if candidates else []
+        reverting = Reverting(self.this.source, self.this.recorded, near, last, self._agree)
+        cure = reverting.cure(self.other.source)
+        if not cure:
             return None
-        goal = (
-            [Parting(self.sides, self.starts[0][0], self.starts[1][0])] if all(self.starts) else []
-        )
-        changed = {(it.path, line) for it in found for line in it.changed_lines}
-        candidates = sorted(
+        changed = set(changed_by(cure))
+        likely = sorted(
             candidates[:MOST_PARTINGS],
-            key=lambda it: all(
-                frame[:2] not in changed for blame in blames(it, []) for frame in blame.stack
-            ),
+            key=lambda it: changed.isdisjoint(frame[:2] for frame in frames(it)),
         )
-        replay = replay_of([*candidates[:2], *goal], self.runs)
-        conviction = self._conviction(found, near, replay)
-        if not candidates:
-            return Account(
-                f"The two runs part in step {self.gap.step:,}, where only one has a {self.gap.kind}.",
-                conviction,
-            )
-        return account_at(candidates[0], conviction, replay)
+        replay = replay_of([*likely[:2], *candidates[-1:]], self.runs)
+        conviction = reverting.conviction(
+            cure, lambda: repairs(replay, self.runs, self) if replay else []
+        )
+        return account_at(likely[0], conviction, replay) if likely else self._bare(conviction)
 
-    def _conviction(
-        self, cure: list[source_hunks.Hunk], near: list[Frame], replay: Replay | None
-    ) -> Conviction:
-        """Of the lines that the cure changes, those where the runs are seen to part come first."""
-        source, last = (
-            self.this.source,
-            min(self.gap.step + STEPS_AFTER, self.other.journal.details.steps - 1),
-        )
-        agree = f"the two runs agree through step {last:,}"
-        changed = [(it.path, line) for it in cure for line in it.changed_lines]
-        lines = [it for it in changed if it in {frame[:2] for frame in near}] or changed
-        evidence = f"With the other side's version of {'this line' if len(changed) == 1 else f'these {len(changed)} lines'}, {agree}."
-        if len(lines) > 1 and replay is not None:
-            repaired = repairs(replay, self.runs, self)
-            stacks = [self.this.recorded.stack(it.entry) for it in repaired if it.entry]
-            if len(stacks) == 1 and stacks[0][0][:2] in lines:
-                lines, evidence = [stacks[0][0][:2]], f"{repaired[0].sentence} {evidence}"
-        if not lines:  # Something is missing, or has moved.
-            gaps = sorted(cure, key=lambda it: (not it.new, it.distance(near)))
-            added = next(
-                (it.strip() for it in gaps[0].new if it.strip() not in map(str.strip, gaps[0].old)),
-                "",
-            )
-            lines = [(gaps[0].path, gaps[0].start + 1)]
-            evidence = (
-                f"With the other side's `{added}` put before this line, {agree}."
-                if added
-                else f"With this line indented as on the other side, {agree}."
-            )
-        known = {it[0][:2]: it for it in reversed(self.this.recorded.details.sites) if it}
-        found = [
-            known.get(it) or (Frame(*it, "", it[0] in source.program.sources),) for it in lines
-        ]
-        fix = Fix(
-            "the other side's lines",
-            source_hunks.diff_of(source, cure),
-            f"With this change, {agree}.",
-        )
-        if len(found) == 1:
-            return Conviction(source.line(found[0], evidence), fix=fix, stack=found[0])
-        return Conviction(
-            suspects=tuple(source.line(it, evidence) for it in found if len(found) <= 3), fix=fix
+    def _bare(self, conviction: Conviction) -> Account:
+        gap = self.gap
+        return Account(
+            f"The two runs part in step {gap.step:,}, where only one has a {gap.kind}.", conviction
         )
 
 

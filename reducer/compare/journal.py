@@ -95,7 +95,8 @@ class Journal:
         found = {}
         for number, datum in self.data.items():
             entry, known = self.makers[number], latest.get(datum.fingerprint.projections)
-            if known is not None and datum.fingerprint.norm:
+            is_usual = not datum.fingerprint.shape and datum.fingerprint.norm.is_integer()
+            if known is not None and datum.fingerprint.norm and not is_usual:
                 source = self.makers[known]
                 is_computed_in_pass = source.kind == "call" and source.backward == entry.backward
                 if entry.kind == "input" or (entry.kind == "gradient" and is_computed_in_pass):

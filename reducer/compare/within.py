@@ -78,6 +78,9 @@ class Within:
             journal.makers[it].kind == "step" for it in ways[0] & ways[1]
         ):
             return None  # A trained model's output, against its target.
+        has_gradients = [any(journal.makers[it].kind == "gradient" for it in way) for way in ways]
+        if has_gradients[0] != has_gradients[1]:
+            return None  # A gradient, against a formula or finite differences.
         jittered = self._run("noise", jitter_from=0) if self.subject else None
         noise = noise_of(journal, jittered) if jittered else {}
         sides = self.sides = Sides(*(Side(journal, self.source, it, noise) for it in ways))

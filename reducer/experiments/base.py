@@ -31,6 +31,7 @@ class Experiment:
     advice: str = ""
     call: Call | None = None  # that the result must keep
     patched: Program | None = None
+    alike: Program | None = None  # another edit, with which the losses must be the same
     intervention: Intervention | None = None
     helper: str = ""  # a watcher that makes the change, where it is to no one call
     shown: str = ""  # for one that the first run has carried out already: its outcome
@@ -82,6 +83,17 @@ class Scene(Seen):
         code = node.tree.text.string
         start = node.end - len(node.code.lstrip())
         return (within[0]._replace(line=code.count("\n", 0, start) + 1), *within[1:])
+
+    def blamed(self, stack: Stack) -> Stack:
+        """A library's line counts only if that library also fails. Else it was misused."""
+        call = self.forward or self.failing
+        failing = call.stack if call and call.stack else self.finding.stack
+        is_inside = stack and failing and not failing[0].is_users
+        return (
+            stack
+            if is_inside and package_of(failing[0]) == package_of(stack[0])
+            else users_part(stack)
+        )
 
     def built(self, call: Call) -> Stack:
         """The line to change for a call: in a layer of torch's, that is where the layer is built."""

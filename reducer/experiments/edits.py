@@ -169,6 +169,15 @@ def without_cut(statement: Node) -> Proposals:
             yield [call.becomes(value.text if strength(value) >= ATOM else "(" + value.bare + ")")]
 
 
+def without_method(name: str) -> Callable[[Node], Proposals]:
+    def propose(statement: Node) -> Proposals:
+        for call in (it for it in statement.walk("Call") if method_name(it) == name):
+            receiver = call["func"].get("value")
+            yield [call.becomes(receiver.text)] if receiver and receiver.code not in MODULES else []
+
+    return propose
+
+
 def data_write_out_of_place(statement: Node) -> Proposals:
     target = statement.get("target")
     if statement.kind == "AugAssign" and target is not None and target.code.endswith(".data"):
@@ -203,15 +212,20 @@ def on_input_of(name: str, code: str) -> Callable[[Node], Proposals]:
 
     def propose(statement: Node) -> Proposals:
         for node in statement.walk("Call", "BinaryOperation", "AugAssign"):
-            if node.kind == "Call" and method_name(node).strip("_") == name:
+            if node.kind == "Call" and method_name(node).strip("_") == name.removeprefix("linalg_"):
                 receiver, given = (
                     node["func"].get("value"),
                     [it["value"] for it in node.all("args")],
                 )
                 operands = (
-                    given if receiver is None or receiver.code in MODULES else [receiver, *given]
+                    given
+                    if receiver is None or receiver.code.removesuffix(".linalg") in MODULES
+                    else [receiver, *given]
                 )
-                yield from (followed_by(it, code) for it in operands["div" in name :][:1])
+                yield from (
+                    followed_by(it, code)
+                    for it in operands[("div" in name) + (name == "addcdiv") :][:1]
+                )
             elif node.kind != "Call" and (operator := node["operator"].code.strip(" =")) in (
                 "/",
                 "**",

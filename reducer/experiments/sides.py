@@ -46,9 +46,9 @@ def two_sides(scene: Scene) -> Iterator[tuple[Stack, str]]:
         for use in call.uses[:2]:
             first = forms.first_with(scene, use, forms.size)
             maker = scene.trace.maker(first)
-            made = users_part(scene.built(maker) if maker else ())
+            made = scene.blamed(scene.built(maker) if maker else ())
             said = (
                 f"This gives {scene.named(use, 'an operand')} its shape, {tuple(use.tensor.shape)}."
             )
             yield from [(made, f"{said} {EITHER}")] * bool(made)
-        yield users_part(call.stack), f"Here {scene.said(call)} refuses its operands. {EITHER}"
+        yield scene.blamed(call.stack), f"Here {scene.said(call)} refuses its operands. {EITHER}"

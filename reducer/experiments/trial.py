@@ -213,7 +213,8 @@ class Trial:
         ) and "setitem" not in getattr(experiment.call, "name", ""):
             self.is_shared_write |= numbers.changes_a_loss(self.original, found)
         if again is None or self._is_a_second_bug(again, found):
-            return Cure(chain, outcome, found) if self._is_past(outcome, found) else None
+            is_cured = self._is_past(outcome, found) and self._is_alike(experiment, found)
+            return Cure(chain, outcome, found) if is_cured else None
         if experiment.patched is None or len(chain) == MOST_EDITS:
             return None
         scene = self.scene(again, experiment.patched)
@@ -223,6 +224,14 @@ class Trial:
             it for it in experiments_for(scene) if it.patched and it.remedy == experiment.remedy
         )
         return next(filter(None, (self.attempt(it, chain, scene) for it in alike)), None)
+
+    def _is_alike(self, experiment: Experiment, found: Numbers) -> bool:
+        if experiment.alike is None:
+            return True
+        twin = self._numbers(self._run(replace(experiment, patched=experiment.alike)))
+        return (
+            twin is not None and found.passes > self.original.passes and twin.losses == found.losses
+        )
 
     def _is_a_second_bug(self, again: Finding, found: Numbers) -> bool:
         """The same error many steps later, and in another function."""

@@ -35,7 +35,18 @@ register_optimizer_step_pre_hook(check)
 ALL_HAVE_ONE = ON_EACH_STEP.format(
     condition="it.grad is not None", message=', "the optimizer holds a parameter that is not used"'
 )
+HAS_MOVED = """\
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+seen = {}
+def check(optimizer, *_):
+    for it in optimizer.param_groups[0]["params"]:
+        assert it.grad is None or not it.grad.any() or it not in seen or not torch.equal(it, seen[it]), "a step changes nothing"
+        seen[it] = it.detach().clone()
+register_optimizer_step_post_hook(check)
+"""
 GUARDS = {
+    "unmoved": HAS_MOVED,
     "never cleared": IS_FRESH.format(message="an old gradient is applied again"),
     "dropped": IS_FRESH.format(message="a gradient is dropped"),
     "stale": IS_READ_ANEW,

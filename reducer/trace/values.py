@@ -9,7 +9,16 @@ from reducer.probe.wire.trace import Call, Use
 from reducer.trace.seen import Seen, dtype
 
 ROOTS = ("sqrt", "rsqrt", "log", "log2", "log10", "pow", "xlogy")
-DIVISIONS = ("div", "truediv", "true_divide", "rtruediv", "rdiv", "reciprocal", "itruediv")
+DIVISIONS = (
+    "div",
+    "truediv",
+    "true_divide",
+    "rtruediv",
+    "rdiv",
+    "reciprocal",
+    "itruediv",
+    "addcdiv",
+)
 SPECTRAL = ("svd", "linalg_svd", "linalg_eigh", "linalg_eig")
 USUALLY_IGNORED = "-100"
 SPREADS = ("std", "var", "std_mean", "var_mean")

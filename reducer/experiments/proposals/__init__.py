@@ -9,7 +9,9 @@ from reducer.experiments.proposals import (
     cuts,
     functions,
     history,
+    needless,
     operands,
+    shapes,
     state,
     updates,
     values,
@@ -19,5 +21,16 @@ from reducer.experiments.proposals import (
 
 def experiments_for(scene: Scene) -> Iterator[Experiment]:
     """Where two cures disturb equally little and blame one line, the earlier is taken."""
-    for module in (history, writes, functions, cuts, values, operands, state, updates):
+    for module in (
+        history,
+        writes,
+        functions,
+        cuts,
+        values,
+        operands,
+        shapes,
+        needless,
+        state,
+        updates,
+    ):
         yield from (it for it in module.propose(scene) if it.blames)

@@ -47,6 +47,8 @@ def _blamed(scene: Scene, stack: Stack, subject: Use | None) -> Stack:
 
 
 def _reconnections(scene: Scene, cut: Call, subject: Use | None) -> Iterator[Experiment]:
+    if cut.is_backward and cut.flag("create_graph"):  # Its result is a constant, and no cut.
+        return
     switch = () if cut.mode.grad else scene.trace.sites[cut.switched].stack
     place = switch or cut.stack
     advice = "Leave autograd on for that part." if switch else ADVICE.get(cut.name, GENERAL)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reducer.experiments import edits, storing
-from reducer.experiments.base import Experiment, Propose, Scene, users_part
+from reducer.experiments.base import Experiment, Propose, Scene, package_of, users_part
 from reducer.experiments.intervention import Intervention
 from reducer.probe.wire.trace import Call, Stack
 from reducer.program.syntax import replaced_by
@@ -154,10 +154,19 @@ def _is_a_weight(fork: Fork) -> bool:
     )
 
 
+def _places(scene: Scene, call: Call) -> list[Stack]:
+    """Where a loss may be given a detached copy. A library that runs the pass owns its losses."""
+    own, passing = call.stack[:1], scene.finding.stack[:1]
+    is_own = (
+        own and passing and not own[0].is_users and package_of(own[0]) == package_of(passing[0])
+    )
+    return [call.stack] if is_own else _callers(users_part(call.stack))[:2]
+
+
 def _two_losses(scene: Scene, fork: Fork, failing: Call, base: Experiment) -> Iterator[Experiment]:
     base, uses = replace(base, agrees_in="first step"), []
     for which, call in (("first", fork.first), ("second", fork.second)):
-        for stack in _callers(users_part(call.stack))[:2] if not call.is_backward else ():
+        for stack in _places(scene, call) if not call.is_backward else ():
             advice = f"Give the {which} loss a detached copy of that tensor."
             effect = f"The {which} loss no longer sends gradients to what made that tensor."
             fix = replace(

@@ -88,7 +88,8 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         )
         remedy, effect = f"add `{it.code}`" * it.is_harmless, f"That tensor now gets `{it.code}`."
         change, maker = f"`{it.code}` added at {{}}", scene.trace.maker(it.source)
-        made, used = users_part(scene.trace.sites[it.source.site].stack), users_part(call.stack)
+        made = scene.blamed(scene.trace.sites[it.source.site].stack)
+        used = scene.blamed(call.stack) if made and not made[0].is_users else users_part(call.stack)
         # Where the form comes in is the place to mend it. `detach` belongs at the call that needs it.
         at_source = it.code != ".detach()" and not (
             it.code == ".contiguous()"

@@ -26,6 +26,17 @@ def _leak(scene: Scene, last: Call) -> Iterator[Experiment]:
         replace(base, remedy="keep a detached tensor"), kept, edits.detached_where_stored
     )
     yield replace(base, intervention=Intervention(last, "without history"), is_crude=True)
+    # Under `create_graph=True` a gradient has history, and passes it to all that an optimizer keeps.
+    reads = (it for it in scene.graph_of(last.uses) if (it.kind, it.name) == ("get", "grad"))
+    for read in list({it.stack[:1]: it for it in reads if it.stack}.values())[:2]:
+        fix = Experiment(
+            read.stack,
+            "the gradient of {} detached",
+            "Detach the gradient where it is read.",
+            last,
+            remedy="detach the gradient",
+        )
+        yield from scene.edits(fix, read.stack, edits.on_result(".detach()"))
 
 
 def _checkpoints(scene: Scene) -> Iterator[Experiment]:

@@ -13,6 +13,8 @@ from reducer.probe.wire.trace import Call, Use
 from reducer.trace import values
 
 GROWN = 1e4  # Values this large have most often grown from step to step, by no one line's fault.
+ROUNDING = 1e-3  # A negative number this small is a zero that has been rounded.
+MOVES = ("view", "reshape", "to", "float", "unsqueeze", "squeeze", "__getitem__", "expand", "clone")
 ABOVE_ZERO = "Keep the input above zero: add a small epsilon, or `clamp(min=...)` it first."
 UNMASKED = "Leave a position of each row unmasked, or mask with a large finite number."
 COINCIDING = "The vectors have no derivative where two values coincide. Use only the values, or add a little noise."
@@ -38,7 +40,8 @@ NOTHING_COUNTED = {
 
 def _has_grown(call: Call) -> bool:
     ends = (it for use in call.uses for it in (use.tensor.lowest, use.tensor.highest))
-    return any(it and "float" not in it and abs(float(it)) > GROWN for it in ends)
+    # The lowest finite number is a mask, which has not grown there.
+    return any(it and "float" not in it and GROWN < abs(float(it)) < 1e38 for it in ends)
 
 
 def _constant_at_fault(call: Call, harmful: Use | None) -> Use | None:
@@ -86,36 +89,53 @@ def _in_float32(scene: Scene, culprit: Call) -> Iterator[Experiment]:
         )
 
 
+def _is_given(scene: Scene, culprit: Call, use: Use | None) -> bool:
+    """Whether a library's call takes the user's own tensor, with nothing computed from it first."""
+    while use and (maker := scene.trace.maker(use)) and maker.name in MOVES and maker.uses:
+        use = maker.uses[0]
+    made = scene.trace.sites[use.site].stack if use else ()
+    return not culprit.stack[0].is_users and bool(made) and made[0].is_users
+
+
 def _at_the_call(scene: Scene, culprit: Call, use: Use | None, held: str) -> Iterator[Experiment]:
-    name = culprit.name.strip("_")
+    name = culprit.name.strip("_").removeprefix("linalg_" * ("norm" in culprit.name))
     bounds, advice = next(it[1:] for it in SAFE if re.fullmatch(it[0], name))
     base = Experiment(
         culprit.stack, "the input of {} clamped", NOTHING_COUNTED.get(held, advice), culprit
     )
     # A negative number under a root or a logarithm may as well be the fault of the line that made it.
-    made = (
-        users_part(scene.trace.sites[use.site].stack) if use and held == "negative values" else ()
+    made = scene.trace.sites[use.site].stack if use and held == "negative values" else ()
+    made = users_part(made) if culprit.stack[0].is_users else made
+    base = replace(base, rivals=(made,) * bool(made and made[0][:2] != culprit.stack[0][:2]))
+    is_signed = name in values.DIVISIONS and use and "negative values" in use.tensor.holds
+    is_meaningless = (
+        held == "negative values" and use and float(use.tensor.lowest or -1) < -ROUNDING
     )
-    base = replace(base, rivals=(made,) * bool(made and made[:1] != culprit.stack[:1]))
-    is_divisor_signed = use is not None and "negative values" in use.tensor.holds
-    if bounds and held != "infinity" and not is_divisor_signed:
+    if bounds and held != "infinity" and not is_signed and not is_meaningless:
         yield from scene.edits(
-            replace(base, remedy="clamp the input"),
+            # With a count of zero, the row may as well be meant to be left out.
+            replace(base, remedy="clamp the input" * (not culprit.uses[-1].tensor.is_discrete)),
             culprit.stack,
             edits.on_input_of(name, f".clamp({bounds})"),
         )
-    harmless = Intervention(culprit, "harmless values", culprit.step)
-    blames = users_part(culprit.stack)
-    rivals = base.rivals if blames == culprit.stack else (culprit.stack,)
+    is_given = _is_given(scene, culprit, use)
     yield replace(
         base,
-        blames=blames,
+        blames=users_part(culprit.stack) if is_given else culprit.stack,
         change="harmless values given to {}",
-        intervention=harmless,
+        intervention=Intervention(culprit, "harmless values", culprit.step),
         keeps="last loss",
         is_crude=True,
-        rivals=rivals,
+        rivals=(culprit.stack,) if is_given else base.rivals,
     )
+
+
+def _overflow_behind(scene: Scene, culprit: Call) -> Call:
+    """The call that has made an infinity from finite values, where that is what the NaN comes of."""
+    use, held = values.harmful(culprit)
+    maker = values.first_maker(scene, use, held) if use and held == "infinity" else None
+    has_bounds = maker and any(it[1] and re.fullmatch(it[0], maker.name.strip("_")) for it in SAFE)
+    return maker if maker and maker.stack and has_bounds else culprit
 
 
 def propose(scene: Scene) -> Iterator[Experiment]:
@@ -132,16 +152,18 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         culprit = values.first_not_finite(scene)[0]
     if culprit is None or not culprit.stack:
         return
+    culprit = _overflow_behind(scene, culprit)
     use, held = values.harmful(culprit)
     if any(it.tensor.dtype == "torch.float16" for it in culprit.uses):
         yield from _in_float32(scene, culprit)
+    given = _constant_at_fault(culprit, use)
     if use and held == "only ignored labels":
         advice = "Every label of that batch is ignored. Keep at least one, or skip the batch."
         yield _from_data(
             scene, culprit, values.entry_of(scene, use), f"batch {culprit.step}", advice
         )
-    elif not culprit.stack[0].is_users and (given := _constant_at_fault(culprit, use)):
-        # A library's line is innocent of a value that no weight has gone into.
+    elif given and _is_given(scene, culprit, given):
+        # A library's line is innocent of the user's own value, which no weight has gone into.
         sources = scene.trace.ancestry([given], lambda it: not it.tensor.requires_grad)
         entry = next((it for call in reversed(sources) for it in call.outputs), given)
         path, line = culprit.stack[0][:2]

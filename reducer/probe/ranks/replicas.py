@@ -19,7 +19,7 @@ EVERY = 256  # steps between fingerprints, once doubling has reached that
 
 def norms_of(tensors: list[Any]) -> Any:
     """In doubles, since ranks with other numbers of threads add up in another order."""
-    return torch.stack(torch._foreach_norm(tensors, 2, dtype=torch.float64))
+    return torch.stack([torch.linalg.vector_norm(it, dtype=torch.float64) for it in tensors])
 
 
 def is_due(step: int) -> bool:

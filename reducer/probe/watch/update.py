@@ -12,6 +12,7 @@ from . import alarms, dropped_passes, samples, stale_weights, steps, suspicions
 
 CHECK = "update"
 FEWEST, PATIENCE = 3, 100  # steps that show a habit; after which the rest of the run is not awaited
+LEAST_RATE = 1e-5  # of the weights' size
 PASSES_WALKED, MOST_SAMPLED = 6, 12  # Finding what a pass reaches means walking its graph.
 
 
@@ -22,6 +23,8 @@ class Watched:
         self.optimizer, self.built = optimizer, alarms.here()
         self.number = next(alarms.recorder().ledger.numbers)  # Later tensors have higher ones.
         self.steps = self.steps_without_clearing = 0
+        self.unmoved: Alarm | None = None
+        self.unmoved_steps = 0
         self.dropping = dropped_passes.Dropping(optimizer)
         self.stepped: Stack = ()
         self.with_gradient: set[int] = set()  # at any step
@@ -155,6 +158,9 @@ def _after_step(optimizer: Any) -> None:
         return
     _stepping[:] = [optimizer, steps.passes, bool(steps.passes)]
     watched.after_step()
+    if watched.unmoved_steps == watched.steps - 1:  # Until one step has changed them all.
+        watched.unmoved = _unmoved(watched)
+        watched.unmoved_steps += watched.unmoved is not None
     alarms.checked(CHECK)
     found = _finding() if watched.steps == PATIENCE and not alarms.has_rung(CHECK) else None
     if found:
@@ -221,6 +227,30 @@ def _idle(watched: Watched) -> Alarm | None:
     )
 
 
+def _unmoved(watched: Watched) -> Alarm | None:
+    """A rate that is tiny beside the weights may move nothing yet, as in a warm-up."""
+    found = []
+    for group in watched.optimizer.param_groups:
+        for parameter in (it for it in group["params"] if id(it) in watched.with_gradient):
+            first = watched.first_values.get(id(parameter))
+            is_able = (
+                first
+                and parameter.element_size() > 2
+                and float(group.get("lr") or 0) > LEAST_RATE * max(first[:-1])
+            )
+            found += (
+                [parameter]
+                if is_able
+                and samples.of(parameter) == first
+                and samples.is_filled(samples.of(parameter.grad))
+                else []
+            )
+    if not found or type(watched.optimizer).__module__.startswith("torch."):
+        return None
+    message = f"{len(found)} of the optimizer's {len(watched.parameters())} parameters have gradients, and its steps never change them"
+    return _alarm("unmoved", message, watched)
+
+
 def _finding() -> Alarm | None:
     # A smaller program has shown the habit of the original once it has shown its start.
     fewest = FEWEST if session.request.job.is_original else 0
@@ -245,6 +275,9 @@ def _finding() -> Alarm | None:
         if watched.dropping.is_a_habit:
             message = "each step applies only the last backward pass; the gradients of the others are cleared first"
             return _alarm("dropped", message, watched)
+        unmoved = watched.unmoved_steps >= max(watched.steps, 1) and watched.unmoved
+        if unmoved:
+            return unmoved
         stale = stale_weights.found()
         if stale:
             return _alarm(

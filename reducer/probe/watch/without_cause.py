@@ -40,7 +40,7 @@ def _harmless_values(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
     ]
     safe = [0.5 if type(it) is float else it for it in safe]
     if "div" in event.name and len(safe) > 1:  # A count of zero.
-        safe[1] = safe[1] + (safe[1] == 0)
+        safe[-1] = safe[-1] + (safe[-1] == 0)
     result = call(*safe, **kwargs)
     if torch.is_tensor(result) and not result.isfinite().all():
         # No values would do, as for the mean of nothing. The sums keep the graph.
@@ -189,7 +189,26 @@ def _differenced(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
     return Differenced.apply(*args)
 
 
-WAYS = {
+def _shaped_as(at: int, event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
+    model = _tensors(args)[at]
+    is_tensor = sys.modules["torch"].is_tensor
+    given = (
+        it.reshape(model.shape) if is_tensor(it) and it.numel() == model.numel() else it
+        for it in args
+    )
+    return call(*given, **kwargs)
+
+
+def _zeros_for_a_constant(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
+    if any(it.requires_grad for it in _tensors(args[0])):
+        return call(*args, **kwargs)
+    return tuple(map(sys.modules["torch"].zeros_like, _tensors(args[1])))
+
+
+WAYS: dict[str, Any] = {
+    "shaped as the first": functools.partial(_shaped_as, 0),
+    "shaped as the second": functools.partial(_shaped_as, 1),
+    "zeros for a constant": _zeros_for_a_constant,
     "harmless values": _harmless_values,
     "connected": _connected,
     "reconnected": _reconnected,

@@ -1,0 +1,82 @@
+"""A line may fail on something that makes no difference. Then that line should not have minded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from reducer.experiments import edits
+from reducer.experiments.base import Experiment, Propose, Scene
+from reducer.experiments.intervention import Intervention
+from reducer.probe.wire.trace import Call
+from reducer.program.text import Edit
+from reducer.program.tree import Node
+
+SLIPS = ("AttributeError", "TypeError", "IndexError", "KeyError", "ZeroDivisionError")
+BAD_INDEX = r"out of (?:range|bounds)|must be non-negative"
+
+
+def _left_unset(statement: Node) -> edits.Proposals:
+    """Only where nothing else sets the name, so that any use of it would raise."""
+    target = statement.all("targets")[0]["target"] if statement.kind == "Assign" else None
+    function, line = statement.inside("FunctionDef"), statement.parent
+    if (
+        target is None
+        or target.kind != "Name"
+        or function is None
+        or line.kind != "SimpleStatementLine"
+    ):
+        return
+    is_set_before = any(
+        it.code == target.code and it.start < target.start for it in function.walk("Name")
+    )
+    if not is_set_before and not statement.inside("For", "While", "Try"):
+        opening = statement.own('with __import__("contextlib").suppress(Exception): ')
+        yield [Edit(statement.start, statement.start, opening)]
+
+
+def _negatives_as(number: int) -> Propose:
+    def propose(statement: Node) -> edits.Proposals:
+        for it in edits.operands(statement):
+            yield edits.followed_by(it, f".masked_fill({it.code} < 0, {number})")
+
+    return propose
+
+
+def _masked_later(scene: Scene, call: Call) -> Iterator[Experiment]:
+    """As an ignored label is. If so, two stand-ins for it give the same losses."""
+    fix = Experiment(
+        call.stack,
+        "the negative indices at {} replaced, by any valid one alike",
+        "Those entries are masked out later. Replace them before this call.",
+        call,
+        remedy="replace the ignored indices",
+    )
+    variants = (scene.edits(fix, call.stack, _negatives_as(it)) for it in (0, 1))
+    yield from (replace(one, alike=other.patched) for one, other in zip(*variants, strict=False))
+
+
+def propose(scene: Scene) -> Iterator[Experiment]:
+    finding, call = scene.finding, scene.failing
+    if finding.symptom != "raises":
+        return
+    if call is None and finding.exception in SLIPS:
+        advice = (
+            "Its result is not needed in the case that fails. Compute it only where it is used."
+        )
+        test = Experiment(finding.stack, "{} passed over where it fails", advice, is_crude=True)
+        yield from scene.edits(test, finding.stack, _left_unset)
+    elif call and re.search(BAD_INDEX, scene.message):
+        if any(
+            it.tensor.is_discrete and (it.tensor.lowest or "").startswith("-") for it in call.uses
+        ):
+            yield from _masked_later(scene, call)
+    elif call and call.kind == "grad" and "does not require grad" in scene.message:
+        makers = scene.trace.sources(scene.roots(call))
+        if any(it.kind == "grad" and it.flag("create_graph") for it in makers):
+            advice = "The first derivative is a constant, so the second is zero. Test `requires_grad` before this call."
+            zeros = Intervention(call, "zeros for a constant")
+            yield Experiment(
+                call.stack, "zeros from {} for a constant", advice, call, intervention=zeros
+            )
