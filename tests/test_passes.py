@@ -188,3 +188,15 @@ def test_a_pass_that_raises_is_dropped(bench):
 
 def test_a_class_whose_body_fails_outlives_its_last_reader(bench):
     assert "Settings]" not in bench.reduced("class Settings:\n    rate = 1 / 0\nall = [Settings]\n")
+
+
+def test_a_loop_over_a_short_module_list_is_unrolled(bench):
+    descent = bench.descent("""
+        import torch
+        layers, x = torch.nn.ModuleList([torch.nn.ReLU(), torch.nn.Linear(2, 2)]), torch.ones(3)
+        for at, layer in enumerate(layers):
+            x = layer(x)
+    """)
+    view = View(descent.current, "failing.py", descent.facts)
+    (change,) = blocks.unroll_loops(view)
+    assert "at, layer = 1, layers[1]" in view.apply(change).code

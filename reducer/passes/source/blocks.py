@@ -104,6 +104,25 @@ def cut_loops(view: View) -> Iterator[Change]:
                 yield [source.becomes(f"(0, {last})")]
 
 
+def _items_of(view: View, source: Node) -> list[Text]:
+    """Of a short list that the program has built, such as a `ModuleList`."""
+    is_counted = (
+        source.kind == "Call" and source["func"].code == "enumerate" and len(source.cst.args) == 1
+    )
+    listed = source.all("args")[0]["value"] if is_counted else source
+    value = value_of(view, listed)
+    if (
+        value.kind not in ("list", "tuple")
+        or len(value.items) > 4
+        or listed.kind not in ("Name", "Attribute")
+    ):
+        return []
+    return [
+        source.own(f"{at}, " * is_counted) + listed.text + f"[{at}]"
+        for at in range(len(value.items))
+    ]
+
+
 def unroll_loops(view: View) -> Iterator[Change]:
     for loop in view.tree.of("For"):
         source = loop["iter"]
@@ -111,7 +130,7 @@ def unroll_loops(view: View) -> Iterator[Change]:
             items = [loop.own(str(index)) for index in range(int(count[1]))]
         elif source.kind in ("List", "Tuple") and len(source.cst.elements) <= 4:
             items = [element["value"].text for element in source.all("elements")]
-        else:
+        elif not (items := _items_of(view, source)):
             continue
         is_read = loop["target"].kind != "Name" or view.scopes.readers(loop["target"])
         firsts = ([loop["target"].text + " = " + item] if is_read else [] for item in items)

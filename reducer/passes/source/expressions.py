@@ -125,7 +125,9 @@ def use_simple_operations(view: View) -> Iterator[Change]:
         if call["func"].code.startswith("self.") and len(arguments) == 1:
             given = arguments[0]["value"]
             if given.kind == "Name":
-                for code in (f"{given.code} * 1", f"{given.code} @ {given.code}.t()"):
+                # A linear layer's node is that of `mm`, which `@` reaches only in eager mode.
+                forms = ("{0} * 1", "{0} @ {0}.t()", "{0}.mm({0}.t())")
+                for code in (it.format(given.code) for it in forms):
                     yield [
                         call.becomes(fitted(call.own(code), OPERATOR_STRENGTH["Multiply"], call))
                     ]

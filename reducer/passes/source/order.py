@@ -83,7 +83,7 @@ ROUND = (
     Pass(items.drop_decorators_and_bases),
     Pass(items.drop_annotations, batch="all"),
     Pass(blocks.cut_loops),
-    Pass(blocks.unroll_loops, restructures=True),
+    Pass(blocks.unroll_loops, slack=16, restructures=True),
     Pass(values.use_real_values),
     Pass(expressions.use_simple_operations),
     Pass(literals.simplify_literals),

@@ -12,7 +12,7 @@ import torch
 
 from ..literals import literal
 from ..wire.trace import Tensor
-from .events import Meta
+from .meta import Meta
 
 
 def describe(fields: tuple[Any, ...], values: Any = None, in_full: bool = False) -> Tensor:

@@ -9,7 +9,8 @@ from typing import Any, Iterator
 
 import torch
 
-from .events import STRIDED, TENSORS, has_storage, key_of
+from .events import TENSORS, has_storage, key_of
+from .meta import STRIDED
 
 BUDGET = 128 << 20  # bytes
 LARGEST = 1 << 20  # elements

@@ -10,48 +10,17 @@ from typing import Any, Callable, ClassVar, Iterator, NamedTuple
 
 import torch
 
-from ..wire.trace import NESTED, Mode
+from ..wire.trace import Mode
+from .meta import Meta
 
 WITH_AUTOGRAD, WITHOUT_AUTOGRAD = Mode(), Mode(grad=False)
-STRIDED = torch.strided
 TENSORS = {torch.Tensor, torch.nn.Parameter}
 has_storage, dispatch_modes = torch._C._has_storage, torch._C._len_torch_dispatch_stack
 # `_is_any_autocast_enabled` leaves MPS out.
 HAS_MPS = hasattr(torch, "get_autocast_dtype") and torch.backends.mps.is_built()
-HAS_INFERENCE_MODE = hasattr(torch.Tensor, "is_inference")
 # Unique among live objects, like `id`, which raises an audit event and so costs five times as much.
 key_of = object.__hash__
 new_tuple = tuple.__new__  # A named tuple's own constructor takes three times as long.
-
-
-class Meta(NamedTuple):
-    shape: Any
-    dtype: Any
-    device: Any
-    requires_grad: bool
-    leaf: bool
-    strides: tuple[int, ...] | None  # None where contiguous
-    inference: bool
-    layout: Any
-
-
-def meta_of(tensor: Any) -> tuple[Any, ...]:
-    """The fields of `Meta`. A plain tuple is quicker to make."""
-    layout, nested = tensor.layout, getattr(tensor, "is_nested", False)
-    try:
-        is_leaf = tensor.is_leaf
-    except RuntimeError:  # A view that was made and written with autograd off.
-        is_leaf = True
-    return (
-        () if nested else tensor.size(),  # The parameter of a lazy layer refuses `.shape`.
-        tensor.dtype,
-        tensor.device,
-        not is_leaf or tensor.requires_grad,
-        is_leaf,
-        None if layout is not STRIDED or nested or tensor.is_contiguous() else tensor.stride(),
-        is_leaf and HAS_INFERENCE_MODE and tensor.is_inference(),
-        NESTED if nested else layout,
-    )
 
 
 class Use(NamedTuple):

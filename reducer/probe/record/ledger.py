@@ -13,19 +13,8 @@ import torch
 
 from .callback import Handed
 from .copies import Copies, is_readable, unnoticed
-from .events import (
-    STRIDED,
-    TENSORS,
-    Code,
-    Event,
-    Meta,
-    Use,
-    has_storage,
-    is_wrapper,
-    key_of,
-    meta_of,
-    new_tuple,
-)
+from .events import TENSORS, Code, Event, Use, has_storage, is_wrapper, key_of, new_tuple
+from .meta import STRIDED, Meta, meta_of
 
 EARLY_TENSORS, SMALL = 10_000, 10_000  # elements. A small script's values cost little to keep.
 NEWEST_TENSORS = 200  # among which one is looked for that has outlived its step

@@ -57,7 +57,7 @@ def _capture(value: Any, depth: int = 0) -> Any:
     if kind is str:
         return ["plain", _public(value)] if len(value) <= LONGEST_TEXT else None
     if torch is not None and isinstance(value, torch.Tensor):
-        from ..record.events import meta_of
+        from ..record.meta import meta_of
 
         small = value.numel() <= LARGEST_TENSOR and not value.is_sparse
         return ["tensor", meta_of(value), value.detach().clone() if small else None]
@@ -71,6 +71,8 @@ def _capture(value: Any, depth: int = 0) -> Any:
             return ["dict", pairs]
         items = [_capture(item, depth + 1) for item in value]
         return ["list" if isinstance(value, list) else "tuple", items]
+    if torch is not None and kind is torch.nn.ModuleList and len(value) <= LONGEST_CONTAINER:
+        return ["list", [None] * len(value)]  # Only its length is of use.
     if torch is not None and depth == 0 and isinstance(value, torch.utils.data.Dataset):
         return ["dataset", value]
     if kind.__module__ == "numpy" and getattr(value, "shape", None) == ():
