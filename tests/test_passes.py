@@ -3,7 +3,8 @@
 import pytest
 from helpers import source
 
-from reducer.passes.source import order
+from reducer.passes.source import blocks, order
+from reducer.passes.source.base import View
 
 PASSES = {it.name: it for it in (*order.OPENING, *order.LAST, *order.POLISH, *order.ROUND)}
 T = "import torch\n"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from reducer.experiments.base import Scene
 from reducer.probe.wire.trace import Call, Stack
-from reducer.program.syntax import method_name
+from reducer.program.syntax import method_name, parameters
 from reducer.program.tree import Node
 
 ADDING = (
@@ -60,6 +60,18 @@ def _later_store(statement: Node) -> Node | None:
             if is_whole and stores(later):
                 return later
     return None
+
+
+def line_that_writes(scene: Scene, write: Call) -> Stack:
+    """A helper that writes to its argument only does as its caller says."""
+    stack = write.stack
+    while len(stack) > 1 and (statements := scene.statements(stack)):
+        function, names = statements[0].inside("FunctionDef"), list(statements[0].walk("Name"))
+        given = {it["name"].code for it in parameters(function)} - {"self"} if function else set()
+        if not names or names[0].code not in given:
+            break
+        stack = stack[1:]
+    return stack
 
 
 def line_that_keeps(scene: Scene, call: Call) -> Stack:

@@ -230,7 +230,7 @@ class Trial:
             return True
         twin = self._numbers(self._run(replace(experiment, patched=experiment.alike)))
         return (
-            twin is not None and found.passes > self.original.passes and twin.losses == found.losses
+            twin is not None and found.passes > self._failing_pass() and twin.losses == found.losses
         )
 
     def _is_a_second_bug(self, again: Finding, found: Numbers) -> bool:

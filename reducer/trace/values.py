@@ -108,6 +108,14 @@ def in_the_data(seen: Seen) -> tuple[Call, Use, Use] | None:
     return *trained[-1], takers[-1][1]
 
 
+def first_taker(seen: Seen) -> Call | None:
+    """The call that takes a NaN, from a tensor without history, into the graph."""
+    start = holding(_harmed_inputs(seen), "NaN")
+    way = way_back(seen, start[0], "NaN") if start else []
+    takers = (call for call, use in way[::-1] if use and not use.tensor.requires_grad)
+    return next((it for it in takers if it.carries_graph), None)
+
+
 def place_in_data(seen: Seen, use: Use, value: str) -> str:
     """The batch, and the first row of it that holds a value. Both count from 0, as code does."""
     rows = re.split(r"\]+, \[+" if len(use.tensor.shape) > 1 else ", ", use.tensor.contents or "")

@@ -219,4 +219,6 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         yield from _with_nones(scene, function, method, defined, int(counts[1]), int(counts[2]))
     elif function.kind == "function":
         yield from _corrections(scene, function, method, defined)
-    yield _replaced(scene, function, method, defined)
+    is_raised_there = scene.finding.stack[:1] and scene.finding.stack[0][::2] == defined[0][::2]
+    if is_raised_there or len(_computing(method)) <= 2 * MOST_LINES:  # Else any would be a guess.
+        yield _replaced(scene, function, method, defined)

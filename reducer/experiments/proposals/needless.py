@@ -12,6 +12,7 @@ from reducer.experiments.intervention import Intervention
 from reducer.probe.wire.trace import Call
 from reducer.program.text import Edit
 from reducer.program.tree import Node
+from reducer.trace import values
 
 SLIPS = ("AttributeError", "TypeError", "IndexError", "KeyError", "ZeroDivisionError")
 BAD_INDEX = r"out of (?:range|bounds)|must be non-negative"
@@ -44,8 +45,13 @@ def _negatives_as(number: int) -> Propose:
     return propose
 
 
+def _either_way(scene: Scene, fix: Experiment, stand_ins: list[Propose]) -> Iterator[Experiment]:
+    """A value is masked out later if two stand-ins for it give the same losses."""
+    variants = (scene.edits(fix, fix.blames, it) for it in stand_ins)
+    return (replace(one, alike=other.patched) for one, other in zip(*variants, strict=False))
+
+
 def _masked_later(scene: Scene, call: Call) -> Iterator[Experiment]:
-    """As an ignored label is. If so, two stand-ins for it give the same losses."""
     fix = Experiment(
         call.stack,
         "the negative indices at {} replaced, by any valid one alike",
@@ -53,12 +59,25 @@ def _masked_later(scene: Scene, call: Call) -> Iterator[Experiment]:
         call,
         remedy="replace the ignored indices",
     )
-    variants = (scene.edits(fix, call.stack, _negatives_as(it)) for it in (0, 1))
-    yield from (replace(one, alike=other.patched) for one, other in zip(*variants, strict=False))
+    return _either_way(scene, fix, [_negatives_as(it) for it in (0, 1)])
 
 
 def propose(scene: Scene) -> Iterator[Experiment]:
     finding, call = scene.finding, scene.failing
+    taker = values.first_taker(scene) if finding.symptom == "nan" else None
+    if taker and taker.stack and not taker.stack[0].is_users:  # The user may as well mend the data.
+        advice = "Those entries are masked out later, which is too late for a NaN. Replace them before this call."
+        fix = Experiment(
+            taker.stack,
+            "the NaNs that {} takes replaced, by any number alike",
+            advice,
+            taker,
+            remedy="replace the NaNs",
+            keeps="last loss",
+        )
+        yield from _either_way(
+            scene, fix, [edits.on_operands(f".nan_to_num({it})") for it in (0.0, 1.0)]
+        )
     if finding.symptom != "raises":
         return
     if call is None and finding.exception in SLIPS:

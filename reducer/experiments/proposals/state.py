@@ -17,7 +17,14 @@ NOT_REENTRANT = "Pass `use_reentrant=False` to `checkpoint`."
 
 
 def _leak(scene: Scene, last: Call) -> Iterator[Experiment]:
-    kept = scene.holder_of(last) or storing.line_that_keeps(scene, last)
+    keeping = storing.line_that_writes if last.writes else storing.line_that_keeps
+    kept = scene.holder_of(last) or keeping(scene, last)
+    if (
+        not last.stack[0].is_users
+        and kept[0].is_users
+        and not any(map(storing.stores, scene.statements(kept)))
+    ):
+        kept = last.stack  # The user's line keeps nothing, so the library does.
     advice = (
         "Keep `tensor.detach()` or `tensor.item()` there, or update it under `torch.no_grad()`."
     )
