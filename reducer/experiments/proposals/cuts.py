@@ -139,7 +139,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
             advice = (
                 "Leave at least one parameter that the loss depends on with `requires_grad=True`."
             )
-            skipped = Intervention(frozen, "skipped")
+            skipped, asked = Intervention(frozen, "skipped"), scene.failing.stack
             yield Experiment(
                 users_part(frozen.stack),
                 "nothing frozen at {}",
@@ -147,4 +147,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
                 frozen,
                 intervention=skipped,
                 is_crude=True,
+                # A library that asks for the gradient of a frozen tensor may be the one at fault.
+                rivals=(asked,)
+                * bool(scene.failing.kind == "grad" and asked and not asked[0].is_users),
             )

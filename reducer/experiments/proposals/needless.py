@@ -12,7 +12,7 @@ from reducer.experiments.intervention import Intervention
 from reducer.probe.wire.trace import Call
 from reducer.program.text import Edit
 from reducer.program.tree import Node
-from reducer.trace import values
+from reducer.trace import cuts, values
 
 SLIPS = ("AttributeError", "TypeError", "IndexError", "KeyError", "ZeroDivisionError")
 BAD_INDEX = r"out of (?:range|bounds)|must be non-negative"
@@ -98,4 +98,16 @@ def propose(scene: Scene) -> Iterator[Experiment]:
             zeros = Intervention(call, "zeros for a constant")
             yield Experiment(
                 call.stack, "zeros from {} for a constant", advice, call, intervention=zeros
+            )
+    elif call and call.kind == "grad" and "not have been used in the graph" in scene.message:
+        unused = cuts.unused_input(scene, call)
+        made = scene.trace.sites[unused.site].stack if unused else ()
+        # In the user's own call, an unused input may be a typo. A library cannot know which are used.
+        if any(not it.is_users for it in scene.blamed(made)[:1]):
+            advice = "Pass `allow_unused=True`, if the caller's function need not use every input."
+            test = Experiment(
+                call.stack, "unused inputs allowed at {}", advice, call, is_crude=True
+            )
+            yield from scene.edits(
+                test, call.stack, edits.with_keywords("grad", allow_unused="True")
             )

@@ -169,5 +169,5 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         path, line = culprit.stack[0][:2]
         advice = f"From that batch, {path}:{line} gets a value that it cannot take. Mend or skip the batch."
         yield _from_data(scene, culprit, entry, f"batch {culprit.step}", advice)
-    elif culprit.kind != "step" and not _has_grown(culprit):
+    elif culprit.kind != "step" and not (culprit.step and _has_grown(culprit)):
         yield from _at_the_call(scene, culprit, use, held)

@@ -85,7 +85,7 @@ ROUND = (
     Pass(blocks.cut_loops),
     Pass(blocks.unroll_loops, slack=16, restructures=True),
     Pass(values.use_real_values),
-    Pass(expressions.use_simple_operations),
+    Pass(expressions.use_simple_operations, slack=8),
     Pass(literals.simplify_literals),
     Pass(idioms.shorten_tensors),
     Pass(idioms.use_methods),

@@ -46,7 +46,7 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if is_compiling() or self.is_off:
+        if is_compiling() or self.is_off or torch._C._get_tracing_state():
             return function(*args, **kwargs)
         name, book = getattr(function, "__name__", ""), self.book
         if name in ("__get__", "__set__"):

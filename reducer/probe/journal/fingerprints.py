@@ -44,6 +44,7 @@ def has_values(tensor: Any) -> bool:
     """Sharded, nested and traced tensors have none that can be read here without a side effect."""
     return (
         type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not torch._C._get_tracing_state()
         and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         and not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
