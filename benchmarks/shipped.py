@@ -90,7 +90,9 @@ def judged_fix(fix, folder, buggy, mended):
     for name in set(re.findall(r"^--- a/([^/\n]+)", fix["diff"], re.M)):
         for source in (Path(it, name) for it in buggy if Path(it, name).exists()):
             (shutil.copytree if source.is_dir() else shutil.copy)(source, patched / name)
-    applied = subprocess.run(["patch", "-sp1"], input=fix["diff"], cwd=patched, text=True)
+    applied = subprocess.run(
+        ["patch", "--binary", "-sp1"], input=fix["diff"], cwd=patched, text=True
+    )
     ours, theirs = numbers(patched, buggy), numbers(folder, mended)
     if applied.returncode or ours is None or len(ours) != len(theirs):
         return "harmful"

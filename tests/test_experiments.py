@@ -154,6 +154,8 @@ def test_a_line_in_a_package_is_convicted_and_patched_in_a_private_copy(tmp_path
         "geometry-1.2.dist-info/RECORD": "geometry/__init__.py,,",
     }
     write(packages, files | {"geometry-1.2.dist-info/METADATA": "Name: geometry\nVersion: 1.2\n"})
+    installed = packages / "geometry/__init__.py"
+    installed.write_bytes(library.replace("\n", "\r\n").encode())  # As it is saved on Windows.
     code = "import geometry, torch\nx = torch.nn.Linear(2, 2)(torch.ones(2))\ngeometry.unit(x)[0].backward()\n"
     done = reduce_code(tmp_path / "in", code, fix=True, env={"PYTHONPATH": str(packages)})
     guilty, verdict = done.result["guilty"], done.result["verdict"]

@@ -258,3 +258,10 @@ def test_two_recordings_are_compared_without_their_programs(tmp_path):
     same = run_reduce(tmp_path, "this.rec", "--against", "this.rec", status=1)
     assert same.result["checked"]["steps"] == 12
     assert json.dumps(same.result["difference"]) == "null"
+
+
+def test_traced_code_counts_as_data_from_outside(bench):
+    traced = changed(
+        "optimizer = torch", "net = torch.jit.trace(net, torch.zeros(8, 5, 16))\noptimizer = torch"
+    )
+    assert isinstance(bench.across(traced, TRAINING), Agreement)

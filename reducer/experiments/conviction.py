@@ -92,6 +92,9 @@ def _fix(trial: Trial, scene: Scene, cure: Cure) -> Fix | None:
         experiment.agrees_in == "loss" and not agreement and trial.is_quick
     ):
         return None
+    # Out of place it ran too, and trained otherwise. Either may be what is meant.
+    if trial.has_written_out_of_place and experiment.remedy == "clone what is saved":
+        return None
     failure, more = symptoms.failure_of(outcome), cure.numbers.passes - trial.original.passes
     later, ending = (
         None,

@@ -72,7 +72,7 @@ class Trial:
         self.is_cold = not self.is_quick
         self.original = self.finding.report.numbers or Numbers()
         self.cures: list[Cure] = []
-        self.has_tried_a_fix = self.is_shared_write = False
+        self.has_tried_a_fix = self.is_shared_write = self.has_written_out_of_place = False
         self._references: dict[str, Numbers | None] = {"": None}
 
     def scene(self, finding: Finding, program: Program) -> Scene:
@@ -212,6 +212,7 @@ class Trial:
             "turn `inplace` off",
         ) and "setitem" not in getattr(experiment.call, "name", ""):
             self.is_shared_write |= numbers.changes_a_loss(self.original, found)
+            self.has_written_out_of_place |= again is None and self._is_past(outcome, found)
         if again is None or self._is_a_second_bug(again, found):
             is_cured = self._is_past(outcome, found) and self._is_alike(experiment, found)
             return Cure(chain, outcome, found) if is_cured else None

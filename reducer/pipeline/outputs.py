@@ -25,6 +25,7 @@ from reducer.report.secrets import Secrets
 from reducer.result import Result
 
 StrPath = str | os.PathLike[str]
+FILE_IN_A_DIFF = re.compile(r"(--- a/(.*)\n\+\+\+ b/.*\n)((?s:.*?))(?=^--- a/|\Z)", re.MULTILINE)
 
 
 class Outputs:
@@ -142,7 +143,7 @@ class Outputs:
     def write(self, result: Result) -> Result:
         """Returns it as written: with placeholders for secrets."""
         self.write_program(result.source)
-        result = self._without_secrets(result)
+        result = self._without_secrets(self._with_line_ends(result))
         self.write_json(result.to_json())
         if self.report is not None:
             write_atomically(
@@ -155,6 +156,18 @@ class Outputs:
         if self.saved is not None and result.complete:
             self.saved.remove()
         return result
+
+    def _with_line_ends(self, result: Result) -> Result:
+        """A diff applies only if its lines end as the file's do."""
+        if result.fix is None or "\r" in result.fix.diff:
+            return result
+        libraries, parts = result._details.finding.report.libraries, []
+        for head, path, hunks in FILE_IN_A_DIFF.findall(result.fix.diff):
+            real = self.folder / libraries.get(path, path)
+            if real.is_file() and b"\r\n" in real.read_bytes():
+                hunks = re.sub(r"(?m)^[-+ ].*", lambda line: line[0] + "\r", hunks)
+            parts += [head, hunks]
+        return replace(result, fix=replace(result.fix, diff="".join(parts)))
 
     def _without_secrets(self, result: Result) -> Result:
         secrets, details = self.secrets, result._details

@@ -62,6 +62,8 @@ def _reconnections(scene: Scene, cut: Call, subject: Use | None) -> Iterator[Exp
     )
     if base.blames != place:
         base = replace(base, advice="That call passes no gradients. Use a form of it that does.")
+        # A function that runs without autograd says what it is for. One `detach` may be a slip.
+        base = replace(base, rivals=(place,) * (not switch and cut.name in ("detach", "data")))
     elif switch:
         yield from scene.edits(
             replace(base, change="autograd left on at {}", remedy="leave autograd on"),

@@ -92,7 +92,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         ):
             yield from _masked_later(scene, call)
     elif call and call.kind == "grad" and "does not require grad" in scene.message:
-        makers = scene.trace.sources(scene.roots(call))
+        makers = scene.trace.ancestry(scene.roots(call), lambda it: not it.tensor.requires_grad)
         if any(it.kind == "grad" and it.flag("create_graph") for it in makers):
             advice = "The first derivative is a constant, so the second is zero. Test `requires_grad` before this call."
             zeros = Intervention(call, "zeros for a constant")
@@ -111,3 +111,15 @@ def propose(scene: Scene) -> Iterator[Experiment]:
             yield from scene.edits(
                 test, call.stack, edits.with_keywords("grad", allow_unused="True")
             )
+    elif scene.forward and scene.forward.writes and "is not implemented" in scene.message:
+        advice = (
+            "That call has no derivative. Use another, or make it only where no gradient is needed."
+        )
+        skipped = Intervention(scene.forward, "skipped")
+        yield Experiment(
+            scene.forward.stack,
+            "the call at {} left out",
+            advice,
+            scene.forward,
+            intervention=skipped,
+        )

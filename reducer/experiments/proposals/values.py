@@ -164,8 +164,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         )
     elif given and _is_given(scene, culprit, given):
         # A library's line is innocent of the user's own value, which no weight has gone into.
-        sources = scene.trace.ancestry([given], lambda it: not it.tensor.requires_grad)
-        entry = next((it for call in reversed(sources) for it in call.outputs), given)
+        entry = values.entry_of(scene, given)
         path, line = culprit.stack[0][:2]
         advice = f"From that batch, {path}:{line} gets a value that it cannot take. Mend or skip the batch."
         yield _from_data(scene, culprit, entry, f"batch {culprit.step}", advice)

@@ -314,6 +314,11 @@ def finish(report: Report) -> None:
         moved=sum(samples.of(it) != first for it, first in pairs),
     )
     is_stepping = any(it.steps for it in _watched.values())
+    for watched in _watched.values() if pairs and not found and not report.counts["moved"] else ():
+        if watched.steps >= FEWEST and watched.with_gradient:
+            rate = float(watched.optimizer.param_groups[0].get("lr") or 0)
+            text = f"In {watched.steps} steps with gradients, this optimizer has changed no weight. Its learning rate is {rate:g}."
+            suspicions.add(Suspicion("no step", watched.built, text))
     for stray in _strays()[:1] if is_stepping and not found else ():
         text = (
             "A parameter that is made here gets gradients and never changes: no optimizer holds it."
