@@ -11,6 +11,19 @@ import click
 
 from reducer.command import clear_errors
 
+CHECKS = [
+    "nan",
+    "wrong-grad",
+    "no-grad",
+    "update",
+    "ranks",
+    "compile",
+    "leak",
+    "warning",
+    "all",
+    "repeatable",
+]
+
 
 def _default_output(name: str) -> Path:
     file = f"{name}.reduced.py"
@@ -25,8 +38,9 @@ def _default_output(name: str) -> Path:
 @click.option("--error", metavar="TEXT", help="Text that the error message must contain.")
 @click.option("--signal", metavar="NAME", help="The failure is a crash, such as SIGSEGV.")
 @click.option("--hang", type=float, metavar="SECONDS", help="The failure is running this long.")
-@click.option("--check", type=click.Choice(["nan", "wrong-grad", "no-grad", "update", "ranks", "compile", "leak", "warning", "all", "repeatable"]),
-              help="The failure raises nothing; look for this kind.")  # fmt: skip
+@click.option(
+    "--check", type=click.Choice(CHECKS), help="The failure raises nothing; look for this kind."
+)
 @click.option(
     "--against", metavar="COMMAND", help="The failure is to differ from this command's run."
 )

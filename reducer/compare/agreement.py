@@ -30,11 +30,15 @@ class Agreement:
         """Why later steps were not compared, if there are any."""
         steps = self.comparison.steps
         if self.has_drifted:
-            return f"In step {steps:,} the rounding of earlier calls is magnified, as by a ReLU near zero, so later steps were not compared."
+            return (
+                f"In step {steps:,} the rounding of earlier calls is magnified, as by a ReLU near zero, "
+                "so later steps were not compared."
+            )
         if self.comparison.is_chaotic:
             return f"From step {steps:,} on, rounding alone changes the run too much to compare it."
         if self.lengths[0] != self.lengths[1]:
-            return f"{'This' if self.lengths[0] > self.lengths[1] else 'The other'} side goes on for {abs(self.lengths[0] - self.lengths[1]):,} more steps, which were not compared."
+            more = self.lengths[0] - self.lengths[1]
+            return f"{'This' if more > 0 else 'The other'} side goes on for {abs(more):,} more steps, which were not compared."
         return ""
 
     def __str__(self) -> str:

@@ -192,7 +192,10 @@ class Repeating:
                 and not parting.is_chance
             ):
                 name = parting.calls(side, parting.twins[0])[0].name
-                account.summary += f" With every seed the same, `{name}` gives another result for the same inputs, so its kernel is not deterministic."
+                account.summary += (
+                    f" With every seed the same, `{name}` gives another result for the same inputs, "
+                    "so its kernel is not deterministic."
+                )
         replay = replay_of([parting], self.runs, is_seeded=False) if cause != "hash" else None
         return (
             replace(account, programs=[replay.program()], origins=replay.origins())

@@ -120,7 +120,8 @@ class Replay:
             wanted = self.slices[at]
             trained = (it for it in wanted.inputs if wanted.side.journal.data[it].requires_grad)
             leaf = self.names[at][next(trained, next(iter(wanted.inputs)))]
-            return f"torch.autograd.grad({result}.square().sum(), {leaf})[0] if {result}.requires_grad else torch.zeros_like({leaf})"
+            gradient = f"torch.autograd.grad({result}.square().sum(), {leaf})[0]"
+            return f"{gradient} if {result}.requires_grad else torch.zeros_like({leaf})"
         shape, facing = data[own.target].fingerprint, self.parting.sides.facing(own.side)
         twin = facing.journal.fingerprint(self.parting.value(facing))
         if count(shape) > count(twin) and (first := row_of(self.parting)) is not None:

@@ -154,7 +154,10 @@ class Within:
         stack, datum = journal.stack(entry), journal.data[first]
         usual = min(earlier, key=lambda it: abs(journal.fingerprint(it).norm - spike.usual(first)))
         limit = spike.high(first)
-        why = f"In step {entry.step:,} its `{entry.name}` gives {spike.leap(first):,.0f} times its usual size, from inputs of their usual size."
+        why = (
+            f"In step {entry.step:,} its `{entry.name}` gives {spike.leap(first):,.0f} times its usual size, "
+            "from inputs of their usual size."
+        )
         experiment = ""
         if self.subject is not None:
             change = Change(entry.serial, "clamp", entry.outputs.index(datum), limit)

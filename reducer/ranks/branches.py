@@ -99,7 +99,8 @@ def _in_words(
     if branch.is_loop:
         start = decisions[0][:-1].rfind("0") + 1
         passes = [len(it[start:].partition("0")[0]) for it in whole]
-        return f"{names[0].capitalize()} made {passes[0]:,} pass{'es' * (passes[0] != 1)} through line {line}, and {names[1]} made {passes[1]:,}."
+        first = "1 pass" if passes[0] == 1 else f"{passes[0]:,} passes"
+        return f"{names[0].capitalize()} made {first} through line {line}, and {names[1]} made {passes[1]:,}."
     went, stayed = names if decisions[0][-1] == "1" else names[::-1]
     time = "The first time" if at == 1 else f"After {at - 1:,} time{'s' * (at != 2)} alike"
     return f"{time}, {went} took the branch at line {line}, and {stayed} did not."

@@ -1,7 +1,9 @@
 """Make "cuda" work on a CPU-only torch, with torch's own rules for starting it and for forks."""
 
+import atexit
 import ctypes
 import os
+import time
 
 import torch
 
@@ -12,6 +14,8 @@ ASSERTED = ctypes.c_int.in_dll(ctypes.CDLL(os.path.join(HERE, "simulated_device.
 ASSERT_MESSAGE = "CUDA error: device-side assert triggered"
 cuda = torch.cuda
 driver = {"process": None, "sees_a_gpu": None}
+# Autograd's device thread takes the GIL to free a finished pass. If Python has ended by then, the process aborts.
+atexit.register(time.sleep, 0.2)
 
 
 def is_visible():

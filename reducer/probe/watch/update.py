@@ -247,7 +247,8 @@ def _unmoved(watched: Watched) -> Alarm | None:
             )
     if not found or type(watched.optimizer).__module__.startswith("torch."):
         return None
-    message = f"{len(found)} of the optimizer's {len(watched.parameters())} parameters have gradients, and its steps never change them"
+    held = len(watched.parameters())
+    message = f"{len(found)} of the optimizer's {held} parameters have gradients, and its steps never change them"
     return _alarm("unmoved", message, watched)
 
 
@@ -317,7 +318,7 @@ def finish(report: Report) -> None:
     for watched in _watched.values() if pairs and not found and not report.counts["moved"] else ():
         if watched.steps >= FEWEST and watched.with_gradient:
             rate = float(watched.optimizer.param_groups[0].get("lr") or 0)
-            text = f"In {watched.steps} steps with gradients, this optimizer has changed no weight. Its learning rate is {rate:g}."
+            text = f"In {watched.steps} steps with gradients, this optimizer changed no weight. Its learning rate is {rate:g}."
             suspicions.add(Suspicion("no step", watched.built, text))
     for stray in _strays()[:1] if is_stepping and not found else ():
         text = (
