@@ -87,7 +87,14 @@ def test_a_layer_is_kept_in_place_of_its_fused_kernel(bench):
 
 
 def test_values_that_have_grown_convict_no_line(bench):
-    code = f"{HEAD}w = torch.ones(1, requires_grad=True)\n(w * 1e30).square().sum().backward()\n"
+    code = HEAD + source("""
+        w = torch.ones(1, requires_grad=True)
+        optimizer = torch.optim.SGD([w], 1e12)
+        for step in range(4):
+            optimizer.zero_grad()
+            w.square().sum().backward()
+            optimizer.step()
+    """)
     assert bench.conviction(code, check="nan").guilty is None
 
 
@@ -95,7 +102,8 @@ def test_values_that_have_grown_convict_no_line(bench):
     ("loss", "advice"),
     [
         ("w.logit().sum()", "inside the range"),
-        ("(w.log() * (w - 1).detach().log()).sum()", "Zero times infinity"),
+        ("(w.log() * torch.zeros(1).masked_fill(w > 0, -torch.inf)).sum()", "Zero times infinity"),
+        ("(w.log() * (w - 1).detach().log()).sum()", "above zero"),
         (
             "nn.functional.ctc_loss(-w.expand(1, 2), torch.tensor([1, 1]), (1,), (2,))",
             "zero_infinity",

@@ -3,8 +3,7 @@
 import pytest
 from helpers import source
 
-from reducer.passes.source import blocks, order
-from reducer.passes.source.base import View
+from reducer.passes.source import order
 
 PASSES = {it.name: it for it in (*order.OPENING, *order.LAST, *order.POLISH, *order.ROUND)}
 T = "import torch\n"
@@ -198,6 +197,5 @@ def test_a_loop_over_a_short_module_list_is_unrolled(bench):
         for at, layer in enumerate(layers):
             x = layer(x)
     """)
-    view = View(descent.current, "failing.py", descent.facts)
-    (change,) = blocks.unroll_loops(view)
-    assert "at, layer = 1, layers[1]" in view.apply(change).code
+    descent.run(PASSES["unroll loops"])
+    assert "at, layer = 1, layers[1]" in descent.current.code

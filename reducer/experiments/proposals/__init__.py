@@ -18,19 +18,10 @@ from reducer.experiments.proposals import (
     writes,
 )
 
+MODULES = (history, writes, functions, cuts, values, operands, shapes, needless, state, updates)
+
 
 def experiments_for(scene: Scene) -> Iterator[Experiment]:
     """Where two cures disturb equally little and blame one line, the earlier is taken."""
-    for module in (
-        history,
-        writes,
-        functions,
-        cuts,
-        values,
-        operands,
-        shapes,
-        needless,
-        state,
-        updates,
-    ):
+    for module in MODULES:
         yield from (it for it in module.propose(scene) if it.blames)
