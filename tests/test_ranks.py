@@ -56,6 +56,8 @@ def account_of(bench, code):
     return ranked.explained(parting, program_of(code), bench.runner, Job(seed=0), Path()).account
 
 
+ONLY_FIRST = "only_first = [lambda it: it, lambda it: len][rank]\n@only_first\ndef report(x):\n    dist.all_reduce(x)"
+LOADER = "loader = torch.utils.data.DataLoader(torch.randn(6 - 2 * rank, 3), 2)"
 UNEVEN_LOGGING = f"""{STEP}
 if rank == 0 and step % 3 == 0:
     print(step)
@@ -90,8 +92,11 @@ def test_a_healthy_job_raises_no_alarm(bench, code):
         (job(batches="range(3 - rank)"), "for step in range(3 - rank):", "Rank 0 made 3 passes through line 12, and rank 1 made 2."),
         (job(f"if step > 1:\n    if rank == 1:\n        dist.all_reduce(x)\n{STEP}", FSDP), "if rank == 1:", "rank 1 took the branch"),
         (job(f"if rank == 0:\n    print(step)\nif rank and step == 2:\n    continue\n{STEP}", batches="range(4)"), "if rank and step == 2:", "After 2 times alike"),
+        (job(f"{STEP}\nif step % 3 == 1 and rank == 0:\n    with torch.no_grad():\n        model(x)"), "if step % 3 == 1 and rank == 0:", "rank 0 took the branch"),
+        (job(f"{STEP}\nreport(x)", f"{DDP}\n{ONLY_FIRST}"), "@only_first", "With that decorator left out"),
+        (job("list(map(lambda x: model(x).sum().backward(), loader))", f"{DDP}\n{LOADER}", "range(2)"), LOADER, "has 6 rows on rank 0, and 4 on rank 1"),
     ],
-    ids=["loop", "FSDP2", "continue"],
+    ids=["loop", "FSDP2", "continue", "again and again", "decorator", "data set"],
 )  # fmt: skip
 def test_the_branch_that_parts_the_ranks_is_guilty(bench, code, guilty, said):
     account = account_of(bench, code)
@@ -114,6 +119,13 @@ def test_the_line_that_sets_replicas_apart_is_guilty(bench, step, guilty):
     account = account_of(bench, job(step))
     assert account.conviction.guilty.source == guilty
     assert "the replicas differ" in bench.run(account.programs[0]).stderr
+
+
+def test_a_branch_that_all_ranks_take_is_no_suspect(bench):
+    conviction = account_of(
+        bench, job(f"if step < 9:\n    rank and dist.all_reduce(x)\n{STEP}")
+    ).conviction
+    assert (conviction.guilty, conviction.suspects) == (None, ())
 
 
 def test_a_gradient_that_is_not_averaged_by_hand_is_drift(bench):

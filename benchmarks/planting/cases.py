@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 from planting import truth
-from planting.plants import SLIP_FILES, plants
+from planting.plants import SLIP_FILES, plants, plants_in_a_job
 from planting.programs import PRELUDE
 
 from reducer.program.text import Text
@@ -44,7 +44,9 @@ def plant(runner, name, training, chance, folder, most):
     for path, code in files.items():
         first = PRELUDE.count("\n") if path == "failing.py" else 0
         ran = {line for where, line in clean.lines if where == path and line > first}
-        for kind, line, edited in plants(Text.of_file(code, path), ran):
+        text = Text.of_file(code, path)
+        is_job = "init_process_group" in training.script
+        for kind, line, edited in plants_in_a_job(text) if is_job else plants(text, ran):
             by_kind[kind].append((f"{path}:{line}", files | {path: edited.string}))
     kept = 0
     for kind in chance.sample(sorted(by_kind), len(by_kind)):
@@ -66,7 +68,12 @@ def plant(runner, name, training, chance, folder, most):
                 if kind == "arithmetic":
                     earlier = files["failing.py"].replace("library.py", "earlier_library.py")
                     planted |= {"earlier.py": earlier, "earlier_library.py": files["library.py"]}
-                write(folder / "planted" / f"{name}-{kind.split()[0]}", planted, case, facts)
+                write(
+                    folder / "planted" / f"{name}-{kind.replace(':', '').replace(' ', '_')}",
+                    planted,
+                    case,
+                    facts,
+                )
                 kept += 1
                 break
     write(folder / "clean" / name, files, {"check": "all"}, {"truth": clean[:2]})

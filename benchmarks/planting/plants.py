@@ -1,7 +1,7 @@
 """The mistakes. Each is an edit to a line that runs, and moves no other line."""
 
 from reducer.program.syntax import keyword, method_name
-from reducer.program.text import Edit
+from reducer.program.text import Edit, Text
 from reducer.program.tree import Tree
 
 # Each forward is undone by the expression around it, so only the gradient changes.
@@ -26,6 +26,18 @@ SLIPS = {
 SLIP_FILES = {f"{it.lower()}.py": FUSED.format(name=it, forward=SLIPS[it][0]) for it in SLIPS}
 WITH_AN_IN_PLACE_TWIN = ("masked_fill", "relu", "tanh", "sigmoid", "exp", "clamp", "pow", "sqrt")
 TAKE_INPLACE = ("Dropout", "ReLU", "dropout", "relu", "leaky_relu", "silu")
+IN_A_JOB = {
+    "ranks: uneven loop": ("range(12)", "range(12 + rank)"),
+    "ranks: one-sided collective": ("if step % 4 == 3:", "if step % 4 == 3 and rank == 0:"),
+    "ranks: wrapper passed by": ("loss = model(", "loss = model.module("),
+}
+
+
+def plants_in_a_job(text):
+    for kind, (old, new) in IN_A_JOB.items():
+        if (at := text.string.find(old)) >= 0:
+            line = text.string.count("\n", 0, at) + 1
+            yield kind, line, text.edited([Edit(at, at + len(old), Text.new(new))])
 
 
 def plants(text, lines_that_run):

@@ -42,6 +42,28 @@ for step in range(12):
     optimizer.step()
     average = 0.9 * average + 0.1 * loss.detach()
 """
+TWO_RANKS = """\
+import datetime, sys, tempfile
+import torch.distributed as dist
+store = tempfile.mktemp()
+rank = int(os.fork() == 0)
+dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=8), 2, rank)
+"""
+RANKED_LOOP = """\
+model = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+torch.manual_seed(rank)
+for step in range(12):
+    loss = model({inputs}).loss
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    if step % 4 == 3:
+        dist.all_reduce(loss.detach())
+dist.barrier()
+dist.destroy_process_group()
+sys.exit() if rank else os.wait()
+"""
 
 SIZES = {
     "vocab_size": 64, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2,
@@ -150,6 +172,12 @@ def transformer(name, task, inputs, settings):
     return training(module, model, loss=f"model({inputs}).loss")
 
 
+def on_two_ranks(name):
+    model = MODEL.format(name=name, settings=SIZES, task="CausalLM")
+    module = f"transformers.models.{name}.modeling_{name}"
+    return training(module, TWO_RANKS, model, RANKED_LOOP.format(inputs=TEXT))
+
+
 def adapter(kind, config):
     model = MODEL.format(name="llama", settings=SIZES, task="CausalLM")
     wrapping = f"import peft\nmodel = peft.get_peft_model(model, peft.{config})\n"
@@ -177,6 +205,7 @@ def transformers(column):
 
 DEVELOPMENT = transformers(3) | {
     "lora": adapter("lora", "LoraConfig(r=2, lora_dropout=0.1)"),
+    "ddp_llama": on_two_ranks("llama"),
     "gat": graph("gat_conv", "GATConv"),
     "dopri5": dynamics("odeint", "dopri5"),
     "adjoint": dynamics("odeint_adjoint", "rk4"),
@@ -185,6 +214,7 @@ DEVELOPMENT = transformers(3) | {
 HELD_OUT = transformers(4) | {
     "ia3": adapter("ia3", "IA3Config()"),
     "graph_transformer": graph("transformer_conv", "TransformerConv"),
+    "ddp_qwen2": on_two_ranks("qwen2"),
     "sage": graph("sage_conv", "SAGEConv"),
     "heun3": dynamics("odeint", "heun3"),
     "lightning_gru": lightning("GRU(4, 8, batch_first=True)", "[0]"),

@@ -58,6 +58,8 @@ def run(runner, files, *words, watch=()):
 
 def harm(kind, planted, clean):
     """What `case.yaml` should ask for; None if the plant does no harm."""
+    if kind.startswith("ranks"):
+        return None if trains_alike(planted, clean) else {"check": "ranks"}
     if planted.steps is None:
         said = AUTOGRADS.search(planted.stderr.rpartition("\nRuntimeError: ")[2])
         return kind != "arithmetic" and said and {"error": said[0]}

@@ -16,7 +16,7 @@ from reducer.probe.wire.report import Report
 from reducer.program import load
 from reducer.program.program import Program
 from reducer.program.text import Text
-from reducer.ranks import reading
+from reducer.ranks import choices, reading
 from reducer.ranks.journal import Journal
 from reducer.ranks.verdict import Verdict
 from reducer.recording import no_values
@@ -93,7 +93,9 @@ def recording_of(verdict: Verdict, command: str, values: bool = True) -> Recordi
         )
         for it in frames
     }
-    suspects = ranked.suspects_in(verdict, Source(program, Report(quoted=quoted)), program).suspects
+    suspects = ranked.suspects_in(
+        verdict, Source(program, Report(quoted=quoted)), choices.by_source(program, verdict)
+    ).suspects
     finding = Finding("ranks", "ranks", verdict.summary, report=Report(quoted=quoted))
     secrets = Secrets(program.code, shlex.split(command))
     recording = secrets.hide_within(

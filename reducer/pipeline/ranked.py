@@ -17,7 +17,7 @@ from reducer.probe.wire.trace import Stack
 from reducer.program import load
 from reducer.program.program import Program
 from reducer.program.render import printable
-from reducer.ranks import branches, programs, reading, replicas
+from reducer.ranks import branches, choices, programs, reading, replicas
 from reducer.ranks.journal import Journal
 from reducer.ranks.verdict import Verdict
 from reducer.result import Column, Conviction, Step
@@ -123,8 +123,8 @@ def columns_of(verdict: Verdict, source: Source) -> tuple[Column, ...]:
     )
 
 
-def suspects_in(verdict: Verdict, source: Source, program: Program) -> Conviction:
-    """Without a run. Calls that differ at one line are that line's doing; else a branch's."""
+def suspects_in(verdict: Verdict, source: Source, around: list[choices.Choice]) -> Conviction:
+    """Without a run. Calls that differ at one line are that line's doing; else that of a choice `around` them."""
     stacks = [it.parted.stack for it in verdict.views[:2] if it.parted and it.parted.stack]
     if not verdict.key or not stacks:
         return Conviction()
@@ -141,8 +141,9 @@ def suspects_in(verdict: Verdict, source: Source, program: Program) -> Convictio
         verdict.views[0].passes != verdict.views[1].passes
     )
     why = f"It decides whether a rank comes to that collective.{counted} {NOT_TESTED}"
-    near = branches.by_source(program, verdict)[:MOST_SUSPECTS]
-    return Conviction(suspects=tuple(source.line((it.frame,), why) for it in near))
+    return Conviction(
+        suspects=tuple(source.line((it.frame,), why) for it in around[:MOST_SUSPECTS])
+    )
 
 
 def parted_by(
@@ -202,10 +203,10 @@ def explained(
         runner.run(patched, ordered, "experiment")
         return journals_in(journals)
 
-    conviction, fork, cause = suspects_in(verdict, source, program), None, None
+    conviction, fork, cause = suspects_in(verdict, source, []), None, None
     found: tuple[Stack, str, bool] | None = None
     if verdict.key and (fork := branches.guilty_fork(program, verdict, run)):
-        found = (fork.branch.frame,), fork.evidence, fork.is_confirmed
+        found = (fork.choice.frame,), fork.evidence, fork.is_confirmed
     elif not verdict.key and (cause := replicas.cause_of(program, verdict, run)):
         found = cause.stack, cause.evidence, cause.is_confirmed
     if found and found[2]:

@@ -1,102 +1,47 @@
-"""Find the branch or loop that has sent the ranks different ways."""
+"""Find, by experiment, the choice that has sent the ranks different ways."""
 
 from __future__ import annotations
 
-import ast
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from reducer.probe.wire.trace import Frame
+from reducer.probe.wire.ranks import ROW_DIGITS
 from reducer.program.program import Program
-from reducer.program.text import Edit, Text
+from reducer.ranks.choices import Choice, noting, without_decorators
 from reducer.ranks.collectives import first_disagreement
 from reducer.ranks.journal import Journal
 from reducer.ranks.verdict import Verdict
 
-MOST_EXPERIMENTS = 4
+MOST_EXPERIMENTS = 5
 PAST = 2  # collectives beyond the parting, for which the ranks must then agree
 Run = Callable[..., list[Journal]]  # given a program, and fields of the journal's order
 
 
 @dataclass(frozen=True)
-class Branch:
-    frame: Frame
-    last_line: int
-    is_loop: bool
-    leaves: tuple[int, int] | None  # the lines that a `continue`, `break` or `return` in it skips
-
-    def nearness(self, verdict: Verdict) -> int | None:
-        """None unless a line at which the ranks part is run, or skipped, by its decision."""
-        stacks = [it.parted.stack if it.parted else it.stack for it in verdict.views[:2]]
-        lines = [frame.line for it in stacks for frame in it if frame.path == self.frame.path]
-        spans = [(self.frame.line, self.last_line), *filter(None, [self.leaves])]
-        return min(
-            (last - first for first, last in spans if any(first <= it <= last for it in lines)),
-            default=None,
-        )
+class Fork:
+    choice: Choice
+    decisions: tuple[str, str]  # of both sides, up to the first that differs
+    evidence: str
+    is_confirmed: bool = False
 
 
 @dataclass(frozen=True)
-class Fork:
-    branch: Branch
-    decisions: tuple[str, str]  # of both sides, up to the first that differs
-    evidence: str
-    is_confirmed: bool
-
-
-def _statements(node: ast.AST, around: Any = None) -> Iterator[tuple[Any, Any]]:
-    """Each with the loop or function around it."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.If | ast.While | ast.For):
-            yield child, around
-        yield from _statements(
-            child, child if isinstance(child, ast.For | ast.While | ast.FunctionDef) else around
-        )
-
-
-def noting(program: Program) -> tuple[Program, list[Branch]]:
-    """The program with each decision passed through the probe. No line moves."""
-    found: list[Branch] = []
-    for path, text in program.sources.items():
-        lines, edits = [it.string.encode() for it in text.lines()], []
-        for node, around in _statements(ast.parse(text.string)):
-            is_for = isinstance(node, ast.For)
-            given = node.iter if is_for else node.test
-            ends = ((given.lineno, given.col_offset), (given.end_lineno, given.end_col_offset))
-            start, end = (
-                text.line_starts[line - 1] + len(lines[line - 1][:at].decode()) for line, at in ends
-            )
-            call = f" _reduce_{'loop' if is_for else 'branch'}({len(found)}, ({text.string[start:end]}))"
-            edits.append(Edit(start, end, Text.new(call)))
-            jumps = isinstance(node, ast.If) and any(
-                isinstance(it, ast.Continue | ast.Break | ast.Return | ast.Raise)
-                for it in ast.walk(node)
-            )
-            leaves = (node.lineno, around.end_lineno) if jumps and around else None
-            found.append(
-                Branch(
-                    Frame(path, node.lineno, "", True),
-                    node.end_lineno,
-                    not isinstance(node, ast.If),
-                    leaves,
-                )
-            )
-        program = program.with_source(path, text.edited(edits))
-    return program, found
-
-
-def by_source(program: Program, verdict: Verdict) -> list[Branch]:
-    """Without a run: the branches around the lines at which the ranks part, innermost first."""
-    near = ((it.nearness(verdict), at, it) for at, it in enumerate(noting(program)[1]))
-    return [it for distance, _, it in sorted(it for it in near if it[0] is not None)]
+class Attempt:
+    fork: Fork
+    change: str  # completes "With ..."
+    program: Program
+    follows: tuple[int, str] | None = None
 
 
 def _in_words(
-    branch: Branch, decisions: tuple[str, str], names: list[str], whole: tuple[str, str]
+    choice: Choice, decisions: tuple[str, str], names: list[str], whole: tuple[str, str]
 ) -> str:
-    line, at = branch.frame.line, len(decisions[0])
-    if branch.is_loop:
+    line, at = choice.frame.line, len(decisions[0])
+    if choice.kind == "rows":
+        rows = [int(it[-ROW_DIGITS:]) for it in decisions]
+        return f"The data set of line {line} has {rows[0]:,} rows on {names[0]}, and {rows[1]:,} on {names[1]}."
+    if choice.kind == "loop":
         start = decisions[0][:-1].rfind("0") + 1
         passes = [len(it[start:].partition("0")[0]) for it in whole]
         first = "1 pass" if passes[0] == 1 else f"{passes[0]:,} passes"
@@ -114,42 +59,47 @@ def _has_agreed(journals: list[Journal], verdict: Verdict) -> bool:
     return all(it.has_finished or verdict.key + PAST in it.signatures() for it in journals)
 
 
-def guilty_fork(program: Program, verdict: Verdict, run: Run) -> Fork | None:
-    noted, branches = noting(program)
+def _attempts(program: Program, verdict: Verdict, run: Run) -> Iterator[Attempt]:
+    """Choices around the parting come first, outermost first."""
+    noted, choices = noting(program)
     by_rank = {it.rank: it.decisions() for it in run(noted, last_key=verdict.key)}
     sides = [by_rank.get(it.ranks[0], {}) for it in verdict.views[:2]]
-    forks = []
-    for number in sides[0].keys() & sides[1].keys():
-        whole = sides[0][number], sides[1][number]
+    names = [it.name for it in verdict.views[:2]]
+
+    def at_choice(number: int) -> Iterator[Attempt]:
+        choice, whole = choices[number], (sides[0][number], sides[1][number])
         at = next((at for at, (a, b) in enumerate(zip(*whole, strict=False)) if a != b), None)
         if at is not None:
-            near = branches[number].nearness(verdict)
-            forks.append(
-                (
-                    near is None,
-                    -(near or 0),
-                    number,
-                    whole,
-                    (whole[0][: at + 1], whole[1][: at + 1]),
-                )
-            )
-    left, first = MOST_EXPERIMENTS, None
-    names = [it.name for it in verdict.views[:2]]
-    for is_far, _, number, whole, decisions in sorted(forks):
-        branch = branches[number]
-        said = _in_words(branch, decisions, names, whole)
-        first = first or (None if is_far else Fork(branch, decisions, said, False))
-        # A loop can be left early, but not made longer.
-        for followed in sorted(decisions)[: 1 if branch.is_loop else 2]:
-            if left and _has_agreed(
-                run(noted, last_key=verdict.key + PAST, follows=(number, followed)), verdict
-            ):
-                leader = names[decisions.index(followed)]
-                return Fork(
-                    branch,
-                    decisions,
-                    f"{said} With every rank doing as {leader} there, their collectives agree.",
-                    True,
-                )
-            left = max(left - 1, 0)
-    return first
+            width = ROW_DIGITS if choice.kind == "rows" else 1
+            end = (at // width + 1) * width
+            decisions = whole[0][:end], whole[1][:end]
+            fork = Fork(choice, decisions, _in_words(choice, decisions, names, whole))
+            # A loop or a data set can be cut short, but not made longer.
+            for followed in sorted(whole)[: 2 if choice.kind == "branch" else 1]:
+                change = f"every rank doing as {names[whole.index(followed)]} there"
+                yield Attempt(fork, change, noted, (number, followed))
+
+    nearness = {
+        it: choices[it].nearness(verdict) for it in sorted(sides[0].keys() & sides[1].keys())
+    }
+    for number in sorted(
+        (it for it in nearness if nearness[it] is not None), key=lambda it: -(nearness[it] or 0)
+    ):
+        yield from at_choice(number)
+    for choice, side, patched in without_decorators(program, verdict):
+        said = f"Only {names[side]} is inside the function under line {choice.frame.line}."
+        fork = Fork(choice, ("0", "1") if side else ("1", "0"), said)
+        yield Attempt(fork, "that decorator left out", patched)
+    for number in (it for it in nearness if nearness[it] is None):
+        yield from at_choice(number)
+
+
+def guilty_fork(program: Program, verdict: Verdict, run: Run) -> Fork | None:
+    """Where no experiment helps: the first choice around the parting that the ranks made differently."""
+    attempts = list(itertools.islice(_attempts(program, verdict, run), MOST_EXPERIMENTS))
+    for it in attempts:
+        if _has_agreed(run(it.program, last_key=verdict.key + PAST, follows=it.follows), verdict):
+            evidence = f"{it.fork.evidence} With {it.change}, their collectives agree."
+            return replace(it.fork, evidence=evidence, is_confirmed=True)
+    forks = (it.fork for it in attempts if it.follows)
+    return next((it for it in forks if it.choice.nearness(verdict) is not None), None)

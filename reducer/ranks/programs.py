@@ -64,16 +64,24 @@ def _call(event: Event, verdict: Verdict, origin: Origin) -> str:
     return _commented(code, event.stack, origin, f", by {event.issuer}" * bool(event.issuer))
 
 
+def _side_inside(verdict: Verdict, fork: Fork) -> int | None:
+    """The side that makes its call only because of the choice, while the other goes on."""
+    parted, choice = [it.parted for it in verdict.views[:2]], fork.choice
+    if choice.kind in ("loop", "rows"):
+        longer = fork.decisions.index(max(fork.decisions))
+        return longer if parted[longer] else None
+    held = [bool(it and choice.holds(it.stack)) for it in parted]
+    return held.index(True) if held.count(True) == 1 else None
+
+
 def of_parting(verdict: Verdict, fork: Fork | None, origin: Origin) -> list[str]:
     """Rank 0 stands for the first side. The second program has torch compare the calls."""
     calls = [[_call(it.parted, verdict, origin)] if it.parted else [] for it in verdict.views[:2]]
-    branch = (fork.branch.frame,) if fork else ()
-    inside = next(
-        (at for at in (0, 1) if fork and fork.decisions[at][-1] == "1" and calls[at]), None
-    )
-    if fork and inside is not None and fork.branch.leaves is None:
+    branch = (fork.choice.frame,) if fork else ()
+    inside = _side_inside(verdict, fork) if fork else None
+    if fork and inside is not None:
         head = f"if rank == {inside}:"
-        if fork.branch.is_loop:
+        if fork.choice.kind in ("loop", "rows"):
             head = f"for _ in range({[1 + (at == inside) for at in (0, 1)]}[rank]):"
         lines = [_commented(head, branch, origin), f"    {calls[inside][0]}", *calls[1 - inside]]
     else:

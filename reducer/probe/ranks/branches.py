@@ -1,6 +1,6 @@
 """Note which way a rank goes at each branch and loop; in an experiment, send all ranks one way.
 
-The controller has wrapped the conditions and iterables of the user's source in these two methods.
+The controller has wrapped the conditions and iterables of the user's source in these methods.
 """
 
 from __future__ import annotations
@@ -8,7 +8,10 @@ from __future__ import annotations
 import collections
 import json
 import os
+import sys
 from typing import Any, Iterator
+
+from ..wire.ranks import ROW_DIGITS
 
 MOST_DECISIONS = 100_000  # of one branch
 
@@ -33,6 +36,16 @@ class Branches:
                 return
             yield item
         self.branch(number, False)
+
+    def rows(self, number: int, dataset: Any) -> Any:
+        data, taken = sys.modules["torch"].utils.data, self.taken[number]
+        if isinstance(dataset, data.IterableDataset) or not hasattr(dataset, "__len__"):
+            return dataset
+        followed = self.follows[1][len(taken) :][:ROW_DIGITS] if number == self.follows[0] else ""
+        if followed and int(followed) < len(dataset):
+            dataset = data.Subset(dataset, range(int(followed)))
+        taken += str(len(dataset)).zfill(ROW_DIGITS).encode()
+        return dataset
 
     def save(self, path: str) -> None:
         taken = {number: it.decode() for number, it in list(self.taken.items())}

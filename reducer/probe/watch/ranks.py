@@ -189,7 +189,12 @@ def start() -> None:
         from ..ranks.branches import Branches
 
         branches = Branches(order.follows)
-        vars(builtins).update(_reduce_branch=branches.branch, _reduce_loop=branches.loop)
+        vars(builtins).update(
+            _reduce_branch=branches.branch,
+            _reduce_loop=branches.loop,
+            _reduce_rows=branches.rows,
+            _reduce_undecorated=lambda: lambda function: function,
+        )
 
     def begin(torch: Any) -> None:
         global rank

@@ -1,0 +1,118 @@
+"""The places in the user's source at which ranks may go different ways, and edits that note them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from reducer.probe.wire.trace import Frame, Stack
+from reducer.program.program import Program
+from reducer.program.text import Edit, Text
+from reducer.ranks.verdict import Verdict
+
+JUMPS = (ast.Continue, ast.Break, ast.Return, ast.Raise)
+Kind = Literal["branch", "loop", "rows", "decorator"]  # `rows` is the data set of a DataLoader
+
+
+@dataclass(frozen=True)
+class Choice:
+    kind: Kind
+    frame: Frame
+    last_line: int
+    leaves: tuple[int, int] | None = None  # the lines that a `continue` or the like in it skips
+
+    def holds(self, stack: Stack) -> bool:
+        path, first = self.frame[:2]
+        return any(it.path == path and first <= it.line <= self.last_line for it in stack)
+
+    def nearness(self, verdict: Verdict) -> int | None:
+        """None unless a line at which the ranks part is run, or skipped, by its decision."""
+        lines = [
+            frame.line for it in _stacks(verdict) for frame in it if frame.path == self.frame.path
+        ]
+        spans = [(self.frame.line, self.last_line), *filter(None, [self.leaves])]
+        return min(
+            (last - first for first, last in spans if any(first <= it <= last for it in lines)),
+            default=None,
+        )
+
+
+def _stacks(verdict: Verdict) -> list[Stack]:
+    return [it.parted.stack if it.parted else it.stack for it in verdict.views[:2]]
+
+
+def _deciding(node: ast.AST, around: Any = None) -> Iterator[tuple[Kind, Any, Any, Any]]:
+    """Each with the expression that decides, and the loop or function around it."""
+    # Before Python 3.12, the columns of what is inside an f-string may be wrong.
+    for child in () if isinstance(node, ast.JoinedStr) else ast.iter_child_nodes(node):
+        if isinstance(child, ast.For):
+            yield "loop", child, child.iter, around
+        elif isinstance(child, ast.While):
+            yield "loop", child, child.test, around
+        elif isinstance(child, ast.If | ast.IfExp) and "__name__" not in ast.unparse(child.test):
+            yield "branch", child, child.test, around
+        elif isinstance(child, ast.Call) and ast.unparse(child.func).endswith("DataLoader"):
+            given = [*child.args, *(it.value for it in child.keywords if it.arg == "dataset")]
+            yield from (
+                ("rows", child, it, None) for it in given[:1] if not isinstance(it, ast.Starred)
+            )
+        yield from _deciding(
+            child, child if isinstance(child, ast.For | ast.While | ast.FunctionDef) else around
+        )
+
+
+def _span(text: Text, node: Any) -> tuple[int, int]:
+    """`ast` counts columns in bytes."""
+    start, end = (
+        text.line_starts[line - 1] + len(text.line(line).string.encode()[:column].decode())
+        for line, column in ((node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset))
+    )
+    return start, end
+
+
+def noting(program: Program) -> tuple[Program, list[Choice]]:
+    """The program with each decision passed through the probe. No line moves."""
+    found: list[Choice] = []
+    for path, text in program.sources.items():
+        edits = []
+        for kind, node, given, around in _deciding(ast.parse(text.string)):
+            start, end = _span(text, given)
+            name = "branch" if isinstance(node, ast.While) else kind
+            edits += [
+                Edit(start, start, Text.new(f" _reduce_{name}({len(found)}, (")),
+                Edit(end, end, Text.new("))")),
+            ]
+            jumps = kind == "branch" and any(isinstance(it, JUMPS) for it in ast.walk(node))
+            leaves = (node.lineno, around.end_lineno) if jumps and around else None
+            found.append(Choice(kind, Frame(path, node.lineno, "", True), node.end_lineno, leaves))
+        program = program.with_source(path, text.edited(edits))
+    return program, found
+
+
+def without_decorators(program: Program, verdict: Verdict) -> Iterator[tuple[Choice, int, Program]]:
+    """Each decorator of a function that only one side is in, as `rank_zero_only` has it; and that side."""
+    for path, text in program.sources.items():
+        functions = (
+            it for it in ast.walk(ast.parse(text.string)) if isinstance(it, ast.FunctionDef)
+        )
+        for function, decorator in ((it, each) for it in functions for each in it.decorator_list):
+            frame = Frame(path, decorator.lineno, "", True)
+            choice = Choice("decorator", frame, function.end_lineno or 0)
+            inside = list(map(choice.holds, _stacks(verdict)))
+            if inside.count(True) == 1:
+                plain = Text.new(
+                    "_reduce_undecorated("
+                    + "\n" * ((decorator.end_lineno or 0) - decorator.lineno)
+                    + ")"
+                )
+                edited = text.edited([Edit(*_span(text, decorator), plain)])
+                yield choice, inside.index(True), program.with_source(path, edited)
+
+
+def by_source(program: Program, verdict: Verdict) -> list[Choice]:
+    """Without a run: the choices around the lines at which the ranks part, innermost first."""
+    choices = [*noting(program)[1], *(it for it, _, _ in without_decorators(program, verdict))]
+    near = ((it.nearness(verdict), at, it) for at, it in enumerate(choices) if it.kind != "rows")
+    return [it for distance, _, it in sorted(it for it in near if it[0] is not None)]
