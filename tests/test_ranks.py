@@ -188,6 +188,44 @@ def test_a_hung_job_that_the_scheduler_ends_is_explained(tmp_path):
     assert "dist.barrier()  # train.py:15" in run_reduce(tmp_path, "failure.rec").code
 
 
+def test_the_journals_of_two_machines_meet_in_one_recording(tmp_path):
+    code = job(batches="range(3 - rank)").rpartition("torch.multiprocessing")[0]
+    write(
+        tmp_path, {"train.py": code + "train(int(os.environ['RANK']), os.path.abspath('store'))\n"}
+    )
+    machines = [
+        subprocess.Popen(
+            [RECORDER, "--light", "--", sys.executable, "train.py"],
+            cwd=tmp_path, env={**os.environ, "RANK": rank, "MASTER_PORT": "1"}, stderr=subprocess.DEVNULL,
+        )
+        for rank in "01"
+    ]  # fmt: skip
+    assert 0 not in [it.wait() for it in machines]
+    assert {it.name for it in tmp_path.iterdir()} - {"store"} == {"train.py", "failure.rec"}
+    recording = read(tmp_path / "failure.rec")
+    assert [it.ranks for it in recording.ranks.views] in ([[0], [1]], [[1], [0]])
+    assert "train.py:12" in [it.origin for it in recording.suspects]
+
+
+def test_the_journals_of_a_recorder_that_was_killed_with_its_job_are_read(tmp_path):
+    write(
+        tmp_path,
+        {
+            "train.py": job(
+                f"{STEP}\nopen(f'{{rank}}.{{step}}', 'w')\nif rank and step == 2:\n    dist.barrier()",
+                batches="range(3 + 9 * rank)",
+                seconds=600,
+            )
+        },
+    )
+    command = [RECORDER, "--light", "--", sys.executable, "train.py"]
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as recorder:
+        wait_for(lambda: (tmp_path / "1.2").exists())
+        os.killpg(recorder.pid, signal.SIGKILL)
+    assert not (tmp_path / "failure.rec").exists()
+    assert "after 3 steps" in run_reduce(tmp_path, "failure.rec", status=1).said
+
+
 def test_a_crash_leaves_its_line(tmp_path):
     code = "import ctypes, torch\nw = torch.ones(2, requires_grad=True)\n(w * 2).sum().backward()\nctypes.string_at(0)\n"
     write(tmp_path, {"train.py": code})

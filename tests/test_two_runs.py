@@ -115,6 +115,12 @@ def test_the_guilty_line_needs_no_source_in_common(bench, monkeypatch, change, g
     assert fails(bench, found)
 
 
+def test_a_broadcast_is_not_taken_for_rounding(bench):
+    code = changed(PASS, "(y - net(x)[:, :1].squeeze(1)).square().mean().backward()")
+    found = bench.across(changed(".squeeze(1)", "", code=code), code)
+    assert found.conviction.guilty.origin == "this.py:20"
+
+
 def test_an_argument_is_traced_to_the_line_that_sets_it(bench):
     code = changed("net = Net()", "net = Net()\nnet.norm.eps = float(sys.argv[1])")
     found = bench.across(code, code, (["1e-2"], ["1e-5"]))

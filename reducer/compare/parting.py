@@ -114,7 +114,13 @@ class Parting:
             ]
             for side in self.both
         ]
-        return inputs[0] != inputs[1]
+        values = [
+            [*given, side.journal.fingerprint(self.value(side))]
+            for given, side in zip(inputs, self.both, strict=True)
+        ]
+        # Rounding changes no shape, and an overflow or a NaN is a difference however it came about.
+        forms = [[(it.shape, it.odd) for it in each] for each in values]
+        return inputs[0] != inputs[1] and forms[0] == forms[1]
 
     def occurrences(self) -> list[tuple[int, int]]:
         """These two values, and those that the same two lines give at other times."""
