@@ -8,6 +8,12 @@ from reducer.causes.base import Cause, Diagnosis, Evidence
 from reducer.causes.no_graph import cutting
 from reducer.experiments.intervention import Intervention
 
+HOW = {
+    "checkpoint": "no input of this reentrant checkpoint needs a gradient, so nothing inside it gets one",
+    "withheld": "the backward of {} returns None for that input",
+    "closure": "the forward of {} reads it, but it is no argument of `apply`",
+}
+
 
 def diagnose(seen: Evidence) -> Diagnosis | None:
     cut, taken, parameter = seen.trace.marked("cut"), seen.trace.marked("taken"), seen.subject()
@@ -17,12 +23,10 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         seen.named(parameter, "this parameter"),
         seen.finding.detail("gradient") == "zeros",
     )
+    is_unlisted = seen.finding.detail("form") == "closure"
     blamed = list(cutting(seen, cut))
-    if cut.name == "checkpoint":
-        blamed[-1] = replace(
-            blamed[-1],
-            text="no input of this reentrant checkpoint needs a gradient, so nothing inside it gets one",
-        )
+    if how := HOW.get(seen.finding.detail("form") or cut.name):
+        blamed[-1] = replace(blamed[-1], text=how.format(seen.said(cut)))
     steps = (
         seen.made(
             "parameter",
@@ -44,7 +48,8 @@ def diagnose(seen: Evidence) -> Diagnosis | None:
         steps,
         also=tuple(filter(None, [taken])),
         subject=parameter,
-        control=Intervention(cut, "connected"),
+        control=Intervention(cut, "derived" if is_unlisted else "connected"),
+        needs_source=is_unlisted,
     )
 
 

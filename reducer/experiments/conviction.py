@@ -12,9 +12,11 @@ from reducer.experiments.base import Experiment, Scene, users_part
 from reducer.experiments.proposals import experiments_for
 from reducer.experiments.sides import two_sides
 from reducer.experiments.trial import Cure, Trial
+from reducer.probe.wire.job import Job
 from reducer.probe.wire.trace import Stack
 from reducer.program.text import Origin, split_lines
 from reducer.result import Conviction, Fix, Line
+from reducer.runner.outcome import Outcome
 
 MOST_SUSPECTS = 3
 UNTESTED = "The trace points here. The program is too slow to run again for each experiment."
@@ -108,7 +110,8 @@ def _fix(trial: Trial, scene: Scene, cure: Cure) -> Fix | None:
         f"With this change a copy of the program got past the failure, made {passes}, and {ending}."
     )
     if trial.finding.alarm is not None and trial.finding.symptom != "raises":
-        checked = f"With this change, --check {trial.finding.symptom} finds nothing in {cure.numbers.passes:,} backward passes."
+        span = f" in {cure.numbers.passes:,} backward passes" if cure.numbers.passes else ""
+        checked = f"With this change, --check {trial.finding.symptom} finds nothing{span}."
     same = numbers.compared(trial.kept(cure), cure.numbers)
     unreferenced = "There is no reference for the gradients of the failing step." * (
         not experiment.effect
@@ -150,8 +153,14 @@ def _ranked(trial: Trial, scene: Scene) -> Conviction:
 def convict(trial: Trial, may_run: bool) -> Conviction:
     """Without `may_run`, only what the first run has shown counts."""
     scene = trial.scene(trial.finding, trial.program)
-    experiments: list[Experiment] = list(experiments_for(replace(scene, run=None)))
-    if any(not it.shown for it in experiments) and may_run:
+    looks: list[Job] = []  # Some experiments are proposed only after a closer look.
+
+    def put_off(job: Job) -> Outcome:
+        looks.append(job)
+        return Outcome("cancelled")
+
+    experiments: list[Experiment] = list(experiments_for(replace(scene, run=put_off)))
+    if (looks or any(not it.shown for it in experiments)) and may_run:
         if not trial.shows_failure():
             return Conviction()
         experiments = list(experiments_for(scene))

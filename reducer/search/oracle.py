@@ -182,8 +182,8 @@ class Oracle:
             return False
         if base.is_flat and UNGUARDED_LOAD.search(candidate.code):
             return False
-        frozen = self.signature.frozen
-        if frozen & base.origins and candidate.sources.keys() == base.sources.keys():
+        frozen = self.signature.frozen & base.origins
+        if frozen and candidate.sources.keys() == base.sources.keys():
             if _text_from(frozen, candidate) != _text_from(frozen, base):
                 return False
         late = self.late_modules

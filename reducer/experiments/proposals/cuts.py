@@ -49,6 +49,18 @@ def _blamed(scene: Scene, stack: Stack, subject: Use | None) -> Stack:
 def _reconnections(scene: Scene, cut: Call, subject: Use | None) -> Iterator[Experiment]:
     if cut.is_backward and cut.flag("create_graph"):  # Its result is a constant, and no cut.
         return
+    if scene.finding.detail("form") == "closure":
+        advice = (
+            "Pass that tensor to `apply` as an argument, and return its gradient from `backward`."
+        )
+        change, derived = (
+            "the Function of {} run under plain autograd",
+            Intervention(cut, "derived"),
+        )
+        yield Experiment(
+            cut.stack, change, advice, cut, intervention=derived, keeps="first loss", is_crude=True
+        )
+        return
     switch = () if cut.mode.grad else scene.trace.sites[cut.switched].stack
     place = switch or cut.stack
     advice = "Leave autograd on for that part." if switch else ADVICE.get(cut.name, GENERAL)
@@ -107,7 +119,9 @@ def _cuts(scene: Scene) -> tuple[list[Call], Use | None]:
     subject, backward = None, failing
     if scene.finding.detail("form") == "cut" and (culprit := trace.marked("culprit")):
         return [culprit], None
-    if failing is None:
+    if (
+        failing is None or scene.finding.detail("form") == "withheld"
+    ):  # Then a backward is at fault.
         return [], None
     if scene.finding.symptom == "no-grad":
         subject = scene.subject()

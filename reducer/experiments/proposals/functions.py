@@ -143,17 +143,36 @@ def _computing(method: Node) -> list[Node]:
     return found or _returns(method)
 
 
+def _returning_none(function: Call, method: Node) -> list[Node]:
+    """Its `return` statements, if each has a plain `None` for one input that needs a gradient."""
+    values = (it["value"] for it in _returns(method))
+    parts = (
+        [each["value"] for each in it.all("elements")] if it.kind == "Tuple" else [it]
+        for it in values
+    )
+    returned = [[it.code for it in each] for each in parts]
+    needing = (
+        at
+        for at, it in enumerate(function.args)
+        if any(function.uses[use].tensor.requires_grad for use in it.uses())
+    )
+    return _returns(method) * any(
+        all(it[at : at + 1] == ["None"] for it in returned) for at in needing
+    )
+
+
 def _replaced(scene: Scene, function: Call, method: Node, defined: Stack) -> Experiment:
     raised = [it for it in [scene.finding.stack] if it and it[0][::2] == defined[0][::2]]
+    nones = [] if scene.finding.symptom == "raises" else _returning_none(function, method)
     lines = (
         raised
-        or [scene.frame_of(it, defined) for it in _computing(method)][:MOST_LINES]
+        or [scene.frame_of(it, defined) for it in nones or _computing(method)][:MOST_LINES]
         or [defined]
     )
     return Experiment(
         lines[0],
         "the backward around {} replaced by the derivative of its forward",
-        ADVICE,
+        "Return a gradient there for each input that needs one." if nones else ADVICE,
         function,
         intervention=Intervention(function, "derived"),
         keeps="first loss",
@@ -165,6 +184,8 @@ def _replaced(scene: Scene, function: Call, method: Node, defined: Stack) -> Exp
 def _function(scene: Scene) -> Call | None:
     if scene.finding.detail("form") in ("function", "operator"):
         return scene.trace.marked("culprit")
+    if scene.finding.detail("form") == "withheld":
+        return scene.trace.marked("cut")
     if "once_differentiable" in scene.message:
         first = next(
             (
@@ -220,5 +241,8 @@ def propose(scene: Scene) -> Iterator[Experiment]:
     elif function.kind == "function":
         yield from _corrections(scene, function, method, defined)
     is_raised_there = scene.finding.stack[:1] and scene.finding.stack[0][::2] == defined[0][::2]
-    if is_raised_there or len(_computing(method)) <= 2 * MOST_LINES:  # Else any would be a guess.
+    is_short = scene.finding.symptom != "no-grad" and len(_computing(method)) <= 2 * MOST_LINES
+    if (
+        is_raised_there or is_short or (scene.finding.alarm and _returning_none(function, method))
+    ):  # Else any would be a guess.
         yield _replaced(scene, function, method, defined)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import imports, session, threads
 from ..wire.report import Alarm, Report
-from . import alarms, plain_values, steps
+from . import alarms, plain_values, steps, withheld
 from .ways import Break, Ways
 
 CHECK = "no-grad"
@@ -79,6 +79,7 @@ def _look(parameter: Any, suspect: Suspect, ways: list[Ways]) -> Alarm | None:
             },
             number,
             gradient="none" if parameter.grad is None else "zeros",
+            form=found.form,
         )
         if way.backward.step > 0 or not found.sets_a_parameter:
             return alarm
@@ -120,6 +121,7 @@ def _check(parameters: list[Any]) -> None:
         if suspect.alarm and suspect.idle_steps >= PATIENCE and not alarms.has_rung(CHECK):
             alarms.ring(suspect.alarm)
     _passes.clear()
+    withheld.inputs.clear()
     plain_values.forget()
 
 
@@ -128,6 +130,8 @@ _was_recorded = [False]
 
 def _before_backward(roots: Any) -> None:
     _was_recorded[0] = alarms.is_recording()
+    if _was_recorded[0] and (steps.passes < PASSES_WALKED or _suspects):
+        withheld.watch(roots)
 
 
 def _after_backward(roots: Any, fills_grad: bool) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 from typing import TYPE_CHECKING, Any, Iterable, NamedTuple
 
+from . import withheld
+
 if TYPE_CHECKING:
     from ..record.events import Event
 
@@ -23,6 +25,7 @@ class Break(NamedTuple):
     joined: Any
     makes_a_target: bool
     sets_a_parameter: bool
+    form: str  # where a custom Function cuts it: `withheld` or `closure`
 
 
 class Ways:
@@ -79,11 +82,27 @@ class Ways:
             path.append(self.following[path[-1]])
         outer = [it for it in path[:-1] if it.parent is None or it.parent.kind == "wrapped"]
         cut = next((it for it in outer if _is_cut(it, self.following[it])), None)
-        if cut is None:
+        cut, form = (cut, "") if cut else _at_a_function(path[:-1], number)
+        if cut not in outer:
             return None
         joined = next((it for it in outer[outer.index(cut) + 1 :] if it.carries_graph), None)
         sets = any(_sets_a_parameter(it, self.following[it]) for it in outer)
-        return Break(path[0], cut, joined, cut in self.target_makers, sets)
+        return Break(path[0], cut, joined, cut in self.target_makers, sets, form)
+
+
+def _at_a_function(path: list[Any], number: int) -> tuple[Any, str]:
+    """The graph is whole, but a Function gives the value no gradient, or reads it behind autograd's back."""
+    for before, event in zip([None, *path], path):
+        taken = {
+            it.value
+            for it in event.uses
+            if (before in (it.maker, it.last_write) if before else it.value == number)
+        }
+        if taken and taken <= withheld.inputs.get(event, set()):
+            return event, "withheld"
+        if before and before.parent is event and event.kind == "function":
+            return event, "closure"
+    return None, ""
 
 
 def _sets_a_parameter(event: Event, taker: Event | None) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from typing import TYPE_CHECKING, Any, Iterator
 
@@ -49,14 +50,17 @@ def _before_backward(roots: Any) -> None:
     step = Step(backward, alarms.recorder().recent)
     gradients: dict[int, Any] = {}
 
-    def noting(number: int) -> Any:
-        return lambda gradient: gradients.update(
-            {number: gradient.detach().to_dense() + gradients.get(number, 0)}
-        )
+    def note(number: int, gradient: Any) -> None:
+        if gradient is not None:  # as from a custom Function; that is tested alone
+            gradients[number] = gradient.detach().to_dense() + gradients.get(number, 0)
 
     # A hook of the program's may change a gradient on purpose.
     leaves = {number: it for number, it in _leaf_tensors(step).items() if not it._backward_hooks}
-    hooks = [it.register_hook(noting(at)) for at, it in leaves.items() if step.leaves[at].copy]
+    hooks = [
+        it.register_hook(functools.partial(note, at))
+        for at, it in leaves.items()
+        if step.leaves[at].copy
+    ]
     counts = session.findings.counts
     counts["comparable"] = max(counts.get("comparable", 0), len(_leaf_tensors(step)))
     _pending[:] = [step, backward, float(roots[0]), gradients, hooks]
