@@ -1,5 +1,6 @@
 """A step reaches into an earlier one. Each way of doing so has advice and a fix of its own."""
 
+import pytest
 from failures import HEAD
 from helpers import added, source
 
@@ -16,6 +17,38 @@ def test_a_list_that_is_never_emptied(bench):
     """)
     assert bench.conviction(code).advice.startswith("Empty what collects")
     assert bench.fix(code) is None
+
+
+UNROLLED = """
+def unroll(h):
+    outputs = []
+    for t in range(3):
+        h = net(h)
+        outputs.append({})
+    return torch.stack(outputs), h
+h = torch.ones(3)
+for step in range(3):
+    y, h = unroll(h)
+    y.sum().backward()
+"""
+IN_LINE = """
+h = torch.ones(3)
+for step in range(3):
+    outputs = []
+    for t in range(3):
+        h = net(h)
+        outputs.append(h)
+    torch.stack(outputs).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "guilty"),
+    [(UNROLLED.format("h"), "y, h = unroll(h)"), (UNROLLED.format("torch.tanh(h)"), "y, h = unroll(h)"), (IN_LINE, "h = net(h)")],
+    ids=["returned", "an argument", "in line"],
+)  # fmt: skip
+def test_a_list_that_each_step_makes_anew_carries_no_state(bench, code, guilty):
+    assert bench.conviction(NET + code).guilty.source == guilty
 
 
 def test_a_queue_is_not_two_losses(bench):

@@ -180,22 +180,41 @@ def test_a_long_step_is_bridged_and_folded_into_a_loop(bench):
     assert search.oracle.asked < 100
 
 
-def test_a_long_run_of_tiny_calls_is_recorded_only_near_its_end(bench):
-    code = HEAD + source("""
-        import sys
-        skipping = sys.modules["_reduce_probe.record.skipping"]
-        skipping.CALLS_BETWEEN_LOOKS, skipping.WHOLE_COST = 100, 1000
-        w = torch.ones(1, requires_grad=True)
-        for step in range(4000):
-            y = (w * 2).exp()
-            if step == 3999:
-                y += 1
-            y.backward()
-    """)
+LONG_RUN = HEAD + source("""
+    import os, random, sys
+    skipping = sys.modules["_reduce_probe.record.skipping"]
+    skipping.CALLS_BETWEEN_LOOKS, skipping.WHOLE_COST = 100, 1000
+    w, pid = torch.ones(1, requires_grad=True), os.getpid()
+    {}
+    for step in range(4000):
+        y = (w * 2).exp()
+        if step == 3999 and {}:
+            y += 1
+        y.backward()
+""")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [("pipe = os.pipe()", "True"), ("", "pid == os.getpid()")],
+    ids=["no fork is kept", "the fork does not fail"],
+)
+def test_a_long_run_of_tiny_calls_is_run_again_to_record_its_end(bench, parts):
+    code = LONG_RUN.format(*parts)
     assert failure_of(bench.run(code, level="calls", may_skip=True)).report.skipped_to == 3999
     signature = bench.oracle(code).signature
-    assert signature.diagnosis.steps[1].stack[0].line == 11
+    assert signature.diagnosis.steps[1].stack[0].line == 12
     assert signature.finding.trace.marks["raised"] < 6000
+
+
+def test_a_fork_records_the_end_of_a_long_run_with_its_files_and_its_chance(bench):
+    opening = "random.seed(0); file = open(__file__, 'rb', 0)"
+    code = LONG_RUN.format(opening, "print(step) is None and file.read(6) == b'import' and random.random() == random.Random(0).random()")  # fmt: skip
+    outcome = bench.run(code, level="calls", may_skip=True)
+    finding = failure_of(outcome)
+    assert finding.report.has_skipped and not finding.in_child
+    assert finding.trace.marked("forward").step == 3999
+    assert (outcome.stdout, outcome.stderr.count("RuntimeError")) == ("3999\n", 1)
 
 
 def test_an_error_in_the_probe_is_told(bench):

@@ -36,30 +36,55 @@ def stores(statement: Node) -> bool:
     return any(it.kind in ("Attribute", "Subscript") for it in targets(statement))
 
 
-def _later_store(statement: Node) -> Node | None:
+def _is_stored_whole(name: Node, store: Node) -> bool:
+    """By itself, or in a tuple or the like, and not only as the argument of some call."""
+    holder = name.parent
+    while holder.kind in ("Element", "DictElement", "Tuple", "List", "Dict"):
+        holder = holder.parent
+    return holder is store or (
+        store.kind == "Expr" and holder.parent is store["value"] and holder.kind == "Arg"
+    )
+
+
+def _is_short_lived(store: Node, loops: list[Node] | None) -> bool:
+    """Whether it adds to a list that each step makes anew: in a function that has returned, or in `loops`."""
+    called = store["value"]["func"] if store.kind == "Expr" else None
+    owner = (called or targets(store)[0]).get("value")
+    scope = store.inside("FunctionDef")
+    if owner is None or owner.kind != "Name":
+        return False
+    return any(
+        it["value"].kind in ("List", "Dict", "Tuple")
+        and owner.code in (each.code for each in targets(it))
+        for part in ([scope] if loops is None and scope else loops or ())
+        for it in part.walk("Assign")
+    )
+
+
+def _later_store(statement: Node, loops: list[Node] | None) -> Node | None:
     """In the same function, by way of its variables."""
-    names = {it.code for it in targets(statement)}
-    scope = statement.inside("FunctionDef") or statement.tree.root
-    for later in scope.walk("Assign", "AugAssign", "Expr"):
-        value = later.get("value")
+    names, function = {it.code for it in targets(statement)}, statement.inside("FunctionDef")
+    for later in (function or statement.tree.root).walk("Assign", "AugAssign", "Expr"):
         if (
             later.start > statement.start
-            and value
-            and later.inside("FunctionDef") is statement.inside("FunctionDef")
+            and later.inside("FunctionDef") is function
+            and stores(later)
         ):
-            taken = (
-                it
-                for it in value.walk("Name")
-                if it.code in names and it.parent.kind != "Attribute"
-            )
-            is_whole = any(
-                it.parent.kind in ("Assign", "Element", "Arg", "DictElement")
-                and not (it.parent.kind == "Arg" and later.kind != "Expr")
-                for it in taken
-            )
-            if is_whole and stores(later):
+            taken = (it for it in later["value"].walk("Name") if it.code in names)
+            if any(_is_stored_whole(it, later) for it in taken) and not _is_short_lived(
+                later, loops
+            ):
                 return later
     return None
+
+
+def _training_loops(scene: Scene, stack: Stack) -> list[Node] | None:
+    """Around the failing pass, in this function. None if the function has returned by then."""
+    running = [it for it in scene.finding.stack if it[::2] == stack[0][::2]]
+    if scene.finding.alarm:  # A leak has no failing pass.
+        return []
+    loops = (it.inside("For", "While") for frame in running for it in scene.statements((frame,)))
+    return list(filter(None, loops)) if running else None
 
 
 def line_that_writes(scene: Scene, write: Call) -> Stack:
@@ -86,10 +111,11 @@ def line_that_keeps(scene: Scene, call: Call) -> Stack:
     for stack in (call.stack[at:] for at in range(len(call.stack))):
         if stack in later_calls:  # This line is still running in the next step.
             break
+        loops = _training_loops(scene, stack)
         for statement in scene.statements(stack):
             if stores(statement):
                 return stack
-            if later := _later_store(statement):
+            if later := _later_store(statement, loops):
                 return scene.frame_of(later, stack)
             assigned = stack if targets(statement) else assigned
         if any(it[0][::2] == stack[0][::2] for it in later_calls):  # The training loop is here.

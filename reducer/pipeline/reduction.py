@@ -23,6 +23,9 @@ from reducer.search.signature import Signature
 from reducer.search.verification import without_secrets
 
 LONGEST_ORIGINAL, LONGEST_WITHOUT_A_FIX = 300, 15  # seconds; a slower one is not experimented on
+TRAINING_WITHOUT_A_FIX = (
+    4  # seconds of those; imports are paid once, and training in every experiment
+)
 
 
 class Reduction:
@@ -116,10 +119,12 @@ class Reduction:
                 request.wanted,
                 request.deadline,
             )
-            longest = LONGEST_ORIGINAL if request.fix else LONGEST_WITHOUT_A_FIX
-            self.state = replace(
-                self.state, conviction=convict(trial, observation.seconds <= longest)
+            is_brief = (
+                observation.seconds <= LONGEST_WITHOUT_A_FIX
+                and trial.original.seconds <= TRAINING_WITHOUT_A_FIX
             )
+            may_run = observation.seconds <= LONGEST_ORIGINAL if request.fix else is_brief
+            self.state = replace(self.state, conviction=convict(trial, may_run))
         if self.shrinking.descent.best is self.state.original:
             self.oracle.use(self._signature())
             self.shrinking.descent.facts = facts_of(self.oracle)

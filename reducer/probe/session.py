@@ -197,8 +197,17 @@ def report(error: BaseException | None) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)
         sys.settrace(None)
     findings.is_main = os.environ.get(PID_VARIABLE) == str(os.getpid())
-    collect(wanted(error) or error)
-    write_findings()
+
+    def write() -> None:
+        collect(wanted(error) or error)
+        write_findings()
+
+    standby = instruments.recorder.standby if instruments and instruments.recorder else None
+    if standby is not None and standby.expected is not None:
+        findings.is_main = os.environ.get(PID_VARIABLE) == str(standby.pid)
+        standby.answer(error, write)
+    if standby is None or not standby.hands_over(error):
+        write()
 
 
 def write_findings() -> None:

@@ -35,6 +35,7 @@ from .modules import Modules
 from .nodes import NodeTracker, is_engine
 from .shortcut import shortcut_for
 from .skipping import CALLS_OF_SET_UP, TIMED_EVERY, Absence, Skipping
+from .standby import Standby
 
 RECENT_CALLS = 20_000  # kept whether or not anything leads to them
 RECENT_PASSES = 1000  # of backward, likewise
@@ -111,6 +112,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.job, self.nodes, self.stop, self.stop_at = job, nodes, stop, job.stop_at
         self.ledger, self.modules = Ledger(job.contents), Modules()
         self.skipping, self.absence = Skipping(job), Absence(self)
+        self.standby = Standby(self.skipping)
         self.progress: Any = _shared_counter(folder) if job.dump_stack else None
         self.window, self.shortcut = RECENT_CALLS, shortcut_for(self)
         nodes.around_backward, nodes.on_choice = self.around_backward, self.copy_floats
@@ -384,6 +386,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self.depth -= 1
         if not self.depth and not threads.current().pauses:
             self.skipping.after_backward(self.count)
+            self.standby.after_backward()
+            if self.progress is not None and self.skipping.is_on:
+                PROGRESS.pack_into(self.progress, 0, self.count, self.skipping.passes)
             self.nodes.follow(not self.skipping.is_on)
             if not self.skipping.is_on:
                 self.absence.put_back()

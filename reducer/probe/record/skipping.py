@@ -1,6 +1,6 @@
 """Skip the middle of a long run of tiny calls, which recording would make more than twice as slow.
 
-The first run then only counts backward passes, and a second one records just before the last.
+The run then only counts backward passes. A fork of it, or else a second run, records the last few.
 """
 
 from __future__ import annotations
@@ -29,6 +29,12 @@ class Skipping:
         self.seconds_spent = 0.0  # on recording since the last look, as estimated from samples
         self.is_on = self.has_skipped = self.is_for_good = False
         self.last_look = (0, time.monotonic())
+
+    @property
+    def is_by_choice(self) -> bool:
+        """Whether it skips to save time, and nobody has said which passes to record."""
+        is_ordered = self.record_from is not None or self.wanted_until is not None
+        return self.is_on and not is_ordered and not self.is_for_good
 
     def note_cost(self, seconds: float) -> None:
         self.seconds_spent += min(seconds, 1e-3) * TIMED_EVERY * WHOLE_COST

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+import time
 from typing import Any
 
-from .. import session
+from .. import imports, session
 from ..wire.report import Numbers, Report
 from . import steps
 
@@ -14,7 +15,7 @@ FIRST_PASSES = 3
 PASSES_WITHOUT_OPTIMIZER = 50  # Finding their leaves means walking the graph.
 
 _numbers = Numbers()
-_room = [MOST_NOTED]
+_room, _began = [MOST_NOTED], [time.monotonic()]
 _before: dict[int, Any] = {}  # the parameters that the first passes reach
 _since: dict[int, Any] = {}  # those that are reached past the failure
 
@@ -74,8 +75,15 @@ def _before_step(optimizer: Any) -> None:
     _note_gradients(steps.parameters_of(optimizer))
 
 
+def _start_the_clock(_: Any) -> None:
+    if steps.optimizers <= 1:
+        _began[0] = time.monotonic()
+
+
 def start() -> None:
     steps.start()
+    imports.when_imported("torch", _start_the_clock)
+    steps.on_optimizer.append(_start_the_clock)
     steps.before_backward.append(_note_loss)
     steps.after_backward.append(_after_backward)
     steps.before_step.append(_before_step)
@@ -84,4 +92,5 @@ def start() -> None:
 def finish(report: Report) -> None:
     _numbers.passes, _numbers.optimizers = steps.passes, steps.optimizers
     _numbers.learning, _numbers.given_up = len(_since), len(_before.keys() - _since.keys())
+    _numbers.seconds = time.monotonic() - _began[0]
     report.numbers = _numbers

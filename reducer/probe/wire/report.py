@@ -100,6 +100,7 @@ class Numbers:
 
     losses: list[str] = field(default_factory=list)  # each backward pass's root; text holds NaN
     gradients: list[list[str]] = field(default_factory=list)  # norms, as an optimizer applies them
+    seconds: float = 0.0  # since its first optimizer was built, or torch was imported
     has_optimizer: bool = False  # without one, the gradients are those after each pass
     passes: int = 0  # that ended well
     first_pass: list[str] = field(default_factory=list)  # norms, as the first pass has left them
