@@ -179,3 +179,8 @@ def test_a_check_with_no_cause_gets_no_program_and_no_report(tmp_path):
     code = "import torch\ntotal = torch.ones(2).sum()\nassert total > 5\n"
     assert "no experiment found out why" in reduce_code(tmp_path, code, status=1).said
     assert [it.name for it in tmp_path.iterdir()] == ["failing.py"]
+
+
+def test_autograd_is_turned_on_in_a_block_of_one_line(bench):
+    code = "import torch\nnet = torch.nn.Linear(2, 2)\nwith torch.no_grad(): y = net(torch.ones(2))\ny.sum().backward()\n"
+    assert added(bench.fix(code)) == ["with torch.enable_grad(): y = net(torch.ones(2))"]

@@ -121,6 +121,14 @@ def test_the_line_that_sets_replicas_apart_is_guilty(bench, step, guilty):
     assert "the replicas differ" in bench.run(account.programs[0]).stderr
 
 
+def test_a_wrapper_that_looks_for_unused_parameters_is_passed_by(bench):
+    code = job(
+        STEP.replace("model(x)", "model.module(x)"),
+        DDP.replace("net", "net, find_unused_parameters=True"),
+    )
+    assert account_of(bench, code).conviction.guilty.source.startswith("model.module(x)")
+
+
 def test_a_branch_that_all_ranks_take_is_no_suspect(bench):
     conviction = account_of(
         bench, job(f"if step < 9:\n    rank and dist.all_reduce(x)\n{STEP}")

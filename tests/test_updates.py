@@ -22,6 +22,7 @@ WRONG = {
     "all frozen": (loop("net.requires_grad_(False)  # guilty", "net(x.requires_grad_()).sum()"), ""),
     "never cleared": (loop(step="loss.backward()\noptimizer.step()  # guilty"), "optimizer.zero_grad()"),
     "cleared too soon": (loop(step="loss.backward()\noptimizer.zero_grad()  # guilty\noptimizer.step()"), "optimizer.zero_grad()"),
+    "cleared on the line of backward": (loop(step="loss.backward(); optimizer.zero_grad()  # guilty\noptimizer.step()"), None),
     "cleared in every pass": (loop(step="optimizer.zero_grad()  # guilty\nloss.backward()\nif step % 2 == 0:\n    optimizer.step()", steps=9), "optimizer.zero_grad()"),
     "one autocast": (loop("torch.autocast('cpu').__enter__()  # guilty"), "torch.autocast('cpu', cache_enabled=False).__enter__()  # guilty"),
 }  # fmt: skip

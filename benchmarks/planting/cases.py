@@ -65,6 +65,8 @@ def plant(runner, name, training, chance, folder, most):
                 if kind == "never cleared":  # No line is left of it, so the next two count too.
                     line = int(culprit.rpartition(":")[2])
                     case["culprit"] += [f"failing.py:{line + it}" for it in (1, 2)]
+                if kind == "slip in backward":  # The line to change is the Function's last.
+                    case["culprit"] = [f"{it}:{SLIP_FILES[it].count(chr(10))}" for it in SLIP_FILES]
                 if kind == "arithmetic":
                     earlier = files["failing.py"].replace("library.py", "earlier_library.py")
                     planted |= {"earlier.py": earlier, "earlier_library.py": files["library.py"]}

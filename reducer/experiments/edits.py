@@ -282,6 +282,8 @@ def then(code: str) -> Callable[[Node], Proposals]:
 
 def with_autograd(statement: Node) -> Proposals:
     """At a `with`, a decorator or a call. A decorator is not on the stack, only its function's caller."""
+    if statement.parent.kind == "SimpleStatementSuite":  # It stands on the line of its `with`.
+        statement = statement.parent.parent
     head = statement.all("items") or statement.all("decorators") or [statement]
     for call in (it for part in head for it in part.walk("Call")):
         if method_name(call) in ("no_grad", "inference_mode"):

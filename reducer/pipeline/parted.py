@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from reducer import symptoms
 from reducer.errors import InputError, NoFailure
@@ -36,6 +36,13 @@ NOT_SMALL = "no small program showed the failure, so the result is not reduced"
 HOLDS_VALUES = "the result holds values recorded from the run; check that they are not private"
 
 
+class Written(NamedTuple):
+    code: str
+    runs: int = 0  # in a fresh interpreter
+    failure: Finding | None = None
+    is_small: bool = False
+
+
 @dataclass
 class Parted:
     account: Account
@@ -62,21 +69,23 @@ class Parted:
             )
         return failure if failure and failure.exception == "AssertionError" else None
 
-    def _verified(self, outputs: Outputs) -> tuple[str, Finding | None, bool]:
-        """The result, its failure in a fresh interpreter, and whether it is a small one."""
-        for code in map(outputs.secrets.hide_in_code, self.account.programs):
-            if failure := self._failure(Program.single(outputs.name, Text.new(code))):
-                return code, failure, True
-        original = self.source.program
-        if self.whole:
-            program = Program({outputs.name: Text.new(self.whole)}, (outputs.name,))
-            return self.whole, self._failure(program), False
+    def _verified(self, outputs: Outputs) -> Written:
         from reducer.program.render import render
 
-        if self.finding.is_recorded or self.finding.symptom != "raises":
-            return "# No program that shows the failure could be written.\n", None, False
+        for code in map(outputs.secrets.hide_in_code, self.account.programs):
+            if failure := self._failure(Program.single(outputs.name, Text.new(code))):
+                return Written(code, 1, failure, is_small=True)
+        if self.whole:
+            program = Program({outputs.name: Text.new(self.whole)}, (outputs.name,))
+            return Written(self.whole, 1, self._failure(program))
+        original = self.source.program
+        if self.finding.is_recorded or original.script is None:
+            return Written("# No program that shows the failure could be written.\n")
         rendered = render(original, (), outputs.name)
-        return rendered.code, self._failure(rendered.program), False
+        code = outputs.secrets.hide_in_code(rendered.code)
+        if self.finding.symptom != "raises":  # It has no check of its own, and may hang.
+            return Written(code)
+        return Written(code, 1, self._failure(rendered.program))
 
     def written(
         self, request: Request, outputs: Outputs, ui: Progress, versions: Ticket | None
@@ -91,7 +100,7 @@ class Parted:
         conviction = account.conviction if request.fix else replace(account.conviction, fix=None)
         ui.convicted(conviction)
         ui.stage("running the result")
-        code, failure, is_small = self._verified(outputs)
+        code, runs, failure, is_small = self._verified(outputs)
         if not is_small:
             ui.notice(NOT_SMALL)
         elif re.search(r"torch\.tensor\(\[+[-\d]", code):
@@ -119,7 +128,7 @@ class Parted:
             difference=account.difference,
             verdict=Verdict("unknown", "no run shows which side is at fault"),
             fix=None,
-            runs=1 if failure or is_small or "torch" in code else 0,
+            runs=runs,
             reproduced=int(failure is not None),
             traceback=failure.traceback if failure else "",
             needs=() if is_small else tuple(original.sources) * bool(self.whole),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import faulthandler
+import gc
 import importlib.machinery
 import importlib.util
 import os
@@ -196,6 +197,7 @@ def report(error: BaseException | None) -> None:
     if not job.is_bystander:
         signal.setitimer(signal.ITIMER_REAL, 0)
         sys.settrace(None)
+        gc.disable()  # The process is about to end, and each collection would walk the whole record.
     findings.is_main = os.environ.get(PID_VARIABLE) == str(os.getpid())
 
     def write() -> None:

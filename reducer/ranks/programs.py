@@ -94,6 +94,8 @@ def of_parting(verdict: Verdict, fork: Fork | None, origin: Origin) -> list[str]
 
 def of_drift(verdict: Verdict, cause: Cause, origin: Origin) -> list[str]:
     """One small layer stands for the model."""
+    if cause.kind == "step":  # No run has shown how the optimizers differ.
+        return []
     events = {it.kind: it.stack for it in verdict.views[0].events}
     is_wrapped = bool(verdict.wrapped_at)
 
@@ -120,10 +122,9 @@ def of_drift(verdict: Verdict, cause: Cause, origin: Origin) -> list[str]:
     if cause.kind in ("gradient", "write"):
         held = "layer.weight.grad" if cause.kind == "gradient" else "layer.weight.data"
         lines.append(blamed(f"{held}.mul_(1 + rank)", cause.kind))
-    rate = "0.1 * (1 + rank)" if cause.kind == "step" else "0.1"
     lines += [
         _commented(
-            f"torch.optim.SGD(layer.parameters(), {rate}).step()", events.get("step", ()), origin
+            "torch.optim.SGD(layer.parameters(), 0.1).step()", events.get("step", ()), origin
         ),
         "replicas = [torch.empty(1, 2), torch.empty(1, 2)]",
         "dist.all_gather(replicas, layer.weight.detach())",

@@ -67,6 +67,15 @@ def _moved_to(step: Node) -> Propose:
     return propose
 
 
+def _no_clearing(statement: Node) -> edits.Proposals:
+    if (
+        statement.kind == "Expr"
+        and statement["value"].kind == "Call"
+        and method_name(statement["value"]) == "zero_grad"
+    ):
+        yield from edits.left_out(statement)
+
+
 def _without_cache(statement: Node) -> edits.Proposals:
     for call in (*statement.walk("Call"), *statement.tree.of("Call")):
         if method_name(call) == "autocast":
@@ -136,6 +145,9 @@ def propose(scene: Scene) -> Iterator[Experiment]:
                 yield from scene.edits(
                     replace(fix, remedy="clear after the step"), stack, moved(step)
                 )
+            yield from scene.edits(
+                replace(fix, helper="clear_after_steps", is_crude=True), stack, _no_clearing
+            )
     elif form == "frozen":
         fix = replace(
             base,

@@ -51,16 +51,17 @@ class Closely(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return self.undoes == f"{stack[0].path}:{stack[0].line}"
 
     def watch(self, wrapper: Any) -> None:
-        def before(module: Any, given: Any) -> None:
+        def before(*_: Any) -> None:
+            self.depth += 1
+
+        def after(module: Any, given: Any, result: Any) -> None:
+            self.depth -= 1
             is_direct = (
                 not self.depth and torch.is_grad_enabled() and torch._C._current_graph_task_id() < 0
             )
-            self.depth += 1
             if is_direct and self._is_undone("unwrapped") and wrapper.require_backward_grad_sync:
-                wrapper.reducer.prepare_for_backward([])
-
-        def after(*_: Any) -> None:
-            self.depth -= 1
+                outputs = [it for _, it in tensors_in(result)]
+                wrapper.reducer.prepare_for_backward(outputs * wrapper.find_unused_parameters)
 
         for module in wrapper.module.modules():
             module.register_forward_pre_hook(before)
