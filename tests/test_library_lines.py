@@ -102,6 +102,14 @@ def test_it_is_innocent_of_a_divisor_that_it_is_given(bench, tmp_path):
     assert bench.conviction(code, check="nan").guilty.source.endswith("# guilty")
 
 
+def test_it_is_innocent_of_a_batch_with_every_label_ignored(bench, tmp_path):
+    step = "labels = torch.tensor([-100, -100])  # guilty\n    loss_of(net(torch.randn(2, 3)), labels).backward()"
+    library = "def loss_of(y, labels):\n    return nn.functional.cross_entropy(y, labels, reduction='sum') / (labels >= 0).sum().float()\n"
+    assert bench.conviction(driver(tmp_path, step, library), check="nan").guilty.source.endswith(
+        "# guilty"
+    )
+
+
 def test_an_optimizer_that_leaves_parameters_alone_is_no_all_clear(bench):
     code = """
         import torch

@@ -24,6 +24,13 @@ USUALLY_IGNORED = "-100"
 SPREADS = ("std", "var", "std_mean", "var_mean")
 
 
+def ignores_every_label(call: Call) -> bool:
+    if call.name not in ("cross_entropy", "nll_loss") or len(call.uses) < 2:
+        return False
+    labels, ignored = call.uses[1].tensor, call.kwargs.get("ignore_index")
+    return labels.lowest == labels.highest == (ignored.text if ignored else USUALLY_IGNORED)
+
+
 def nothing_counted(call: Call) -> str:
     """Why a reduction of finite values returns NaN, where the number of them is the reason."""
     results, first = call.outputs[:1], call.uses[0].tensor if call.uses else None
@@ -35,11 +42,7 @@ def nothing_counted(call: Call) -> str:
         return "no elements"
     if call.name in SPREADS and first.size == results[0].tensor.size:
         return "one element"
-    if call.name in ("cross_entropy", "nll_loss") and len(call.uses) > 1:
-        labels, ignored = call.uses[1].tensor, call.kwargs.get("ignore_index")
-        if labels.lowest == labels.highest == (ignored.text if ignored else USUALLY_IGNORED):
-            return "only ignored labels"
-    return ""
+    return "only ignored labels" * ignores_every_label(call)
 
 
 def harmful(call: Call) -> tuple[Use | None, str]:

@@ -157,6 +157,9 @@ def propose(scene: Scene) -> Iterator[Experiment]:
     if any(it.tensor.dtype == "torch.float16" for it in culprit.uses):
         yield from _in_float32(scene, culprit)
     given = _constant_at_fault(culprit, use)
+    summed = scene.trace.maker(culprit.uses[0]) if given else None
+    if summed and values.ignores_every_label(summed):  # The same mean, as a sum over a count.
+        use, held = summed.uses[1], "only ignored labels"
     if use and held == "only ignored labels":
         advice = "Every label of that batch is ignored. Keep at least one, or skip the batch."
         yield _from_data(
