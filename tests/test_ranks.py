@@ -129,6 +129,26 @@ def test_a_wrapper_that_looks_for_unused_parameters_is_passed_by(bench):
     assert account_of(bench, code).conviction.guilty.source.startswith("model.module(x)")
 
 
+def test_a_job_that_does_not_part_again_convicts_no_line(bench):
+    code = job(f"if rank == 0:\n    print(step)\n{STEP}", batches="range(3 - rank)")
+    parting = ranked.RanksPart(*verdict_of(bench, code), 5)
+    healthy = program_of(code.replace("3 - rank", "3"))
+    found = ranked.explained(parting, healthy, bench.runner, Job(seed=0), Path()).account.conviction
+    assert found.guilty is None
+
+
+def test_a_long_error_leaves_no_half_of_a_tensor(tmp_path):
+    code = "import torch\ntorch.ones(1, requires_grad=True).backward()\nraise ValueError(f'bad {torch.arange(70001, 70099)}'.replace('\\n', ''))\n"
+    write(tmp_path, {"train.py": code})
+    subprocess.run(
+        [RECORDER, "--light", "--no-values", sys.executable, "train.py"],
+        cwd=tmp_path,
+        capture_output=True,
+    )
+    verdict = read(tmp_path / "failure.rec").ranks
+    assert "ValueError: bad" in verdict.summary and "70002" not in repr(verdict)
+
+
 def test_a_branch_that_all_ranks_take_is_no_suspect(bench):
     conviction = account_of(
         bench, job(f"if step < 9:\n    rank and dist.all_reduce(x)\n{STEP}")

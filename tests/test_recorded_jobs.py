@@ -33,6 +33,31 @@ def test_the_program_gets_one_signal(tmp_path, to):
     assert (job.communicate()[0], job.returncode) == (b"1\n", 0)
 
 
+def test_odd_optimizers_and_a_forks_handler_work_as_they_do_alone(tmp_path):
+    code = """
+        import os, signal, torch
+        class Searching(torch.optim.SGD):
+            def step(self, closure):
+                print(closure(backward=False))
+        class Whole(torch.optim.SGD):
+            def step(self, model):
+                print(model.in_features)
+        net = torch.nn.Linear(2, 1)
+        net(torch.ones(2)).backward()
+        Searching(net.parameters()).step(lambda backward: backward)
+        Whole(net.parameters()).step(net)
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+        if not os.fork():
+            signal.raise_signal(signal.SIGTERM)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    write(tmp_path, {"job.py": code})
+    done = subprocess.run(
+        [*RECORD, sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["False", "2", "7"], done.stderr
+
+
 def test_an_announced_finding_survives_a_kill_and_replaces_no_recording(tmp_path):
     code = (
         "import time, torch\ntorch.zeros(1, requires_grad=True).log().backward()\ntime.sleep(99)\n"

@@ -1,6 +1,5 @@
 """`--against` and `--check repeatable`: where two runs part, and when they do not."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 from helpers import REDUCE, run_alone, run_reduce, source, write
 
 from reducer.compare.agreement import Agreement
+from reducer.recording.file import pack, read
 
 TRAINING = source("""
     import sys
@@ -229,6 +229,7 @@ def test_a_commit_is_compared_without_touching_the_work_tree(tmp_path):
             1,
             "must run to its end, but it failed with ZeroDivisionError",
         ),
+        (["--against", "no-such-tool --token abcDEF123456ghi"], 2, "--token REDACTED"),
         (["--against", "python missing.py"], 2, "cannot read"),
         (["--against", "broken.py"], 2, 'such as "python broken.py"'),
         (["--against-commit", "HEAD"], 2, "not a git repository"),
@@ -241,6 +242,30 @@ def test_a_side_that_cannot_be_compared_gets_a_clear_error(tmp_path, words, stat
     done = run_reduce(tmp_path, "fine.py", *words, status=status)
     assert said in done.said
     assert "reducer/" not in done.said
+
+
+def test_a_script_that_lies_far_away_is_left_as_it_is(tmp_path):
+    folder, far = tmp_path / "a/b/c/d/e/f/g/h", tmp_path / "old.py"
+    write(folder, {"train.py": changed("0.01)", "0.02)")})
+    far.write_bytes(TRAINING.replace("\n", "\r\n").encode())
+    before = far.stat().st_mtime_ns
+    assert (
+        run_reduce(folder, "train.py", "--against", f"python {far}").result["guilty"]["origin"]
+        == "train.py:16"
+    )
+    assert far.stat().st_mtime_ns == before
+
+
+def test_an_old_commit_gets_no_real_writes(tmp_path):
+    folder, kept = tmp_path / "project", tmp_path / "kept"
+    kept.mkdir()
+    code = f"import torch\nprint(torch.ones(1))\nopen('{kept}/{{}}', 'w').close()\n"
+    write(folder, {"train.py": code.format("old")})
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        git(folder, *words)
+    write(folder, {"train.py": code.format("new")})
+    run_reduce(folder, "train.py", "--against-commit", "HEAD", "--allow-write", kept, status=1)
+    assert [it.name for it in kept.iterdir()] == ["new"]
 
 
 def test_two_recordings_are_compared_without_their_programs(tmp_path):
@@ -263,7 +288,12 @@ def test_two_recordings_are_compared_without_their_programs(tmp_path):
     assert "a replay of both sides agrees" in done.result["guilty"]["evidence"]
     same = run_reduce(tmp_path, "this.rec", "--against", "this.rec", status=1)
     assert same.result["checked"]["steps"] == 12
-    assert json.dumps(same.result["difference"]) == "null"
+    assert same.result["difference"] is None and same.result["complete"]
+    recording = read(tmp_path / "this.rec")
+    del recording.journal.steps[5:]
+    (tmp_path / "cut.rec").write_bytes(pack(recording))
+    cut = run_reduce(tmp_path, "cut.rec", "--against", "this.rec", status=1)
+    assert "no room for the steps from" in cut.said and not cut.result["complete"]
 
 
 def test_traced_code_counts_as_data_from_outside(bench):

@@ -20,6 +20,7 @@ class Agreement:
     comparison: Comparison
     lengths: tuple[int, int]  # in steps
     has_drifted: bool = False
+    held: range | None = None  # the steps that both journals hold, where some may lack
 
     @property
     def compared(self) -> dict[str, int]:
@@ -36,6 +37,10 @@ class Agreement:
             )
         if self.comparison.is_chaotic:
             return f"From step {steps:,} on, rounding alone changes the run too much to compare it."
+        if self.held is not None and self.held.stop < min(self.lengths):
+            return f"The recordings have no room for the steps from {self.held.stop:,} on. Record those with --from-step."
+        if self.held is not None and self.held.start:
+            return f"The steps before {self.held.start:,} were not recorded."
         if self.lengths[0] != self.lengths[1]:
             more = self.lengths[0] - self.lengths[1]
             return f"{'This' if more > 0 else 'The other'} side goes on for {abs(more):,} more steps, which were not compared."

@@ -23,7 +23,9 @@ def compared(
     found = compare(journals[0].steps(), journals[1].steps())
     lengths = (journals[0].details.steps, journals[1].details.steps)
     if found.gap is None or found.gap.kind == "end":
-        return Agreement(found, lengths)
+        numbers = [[it.number for it in kept.steps] or [-1] for kept, _ in (this, other)]
+        held = range(max(0, *map(min, numbers)), min(map(max, numbers)) + 1)
+        return Agreement(found, lengths, held=held)
     step = found.gap.step
     sides = Sides(
         *(

@@ -19,8 +19,8 @@ THROUGH_THE_SHELL = "import os, sys; os.execv('/bin/sh', ['sh', '-c', sys.argv[1
 LARGEST_CHANGES = 200_000_000  # bytes that differ from a commit
 
 
-def of_command(line: str, folder: Path, python: str) -> tuple[Program, bool]:
-    """The program, and whether it needs a shell and so a fresh interpreter."""
+def of_command(line: str, folder: Path, reach: Path, python: str) -> tuple[Program, bool]:
+    """The program, and whether it needs a shell and so a fresh interpreter. Only what is under `reach` has a copy."""
     try:
         words = shlex.split(line)
     except ValueError as error:
@@ -34,7 +34,10 @@ def of_command(line: str, folder: Path, python: str) -> tuple[Program, bool]:
     if is_python and not SHELL_SYNTAX.search(line) and words[1] in (*scripts[:1], "-m"):
         if words[1] == "-m":
             return Program({}, tuple(words[1:])), False
-        return load.load_script(Path(words[1]), tuple(words[2:]), folder, False), False
+        program = load.load_script(Path(words[1]), tuple(words[2:]), folder, False)
+        if all(Path(os.path.normpath(folder / it)).is_relative_to(reach) for it in program.sources):
+            return program, False
+        line = shlex.join([python, str((folder / words[1]).resolve()), *words[2:]])
     # The probe is started through PYTHONPATH, which the line may set.
     started = re.sub(r"\bPYTHONPATH=", f"PYTHONPATH={shlex.quote(str(BOOT))}:", line)
     return Program({}, ("-c", THROUGH_THE_SHELL, started)), True

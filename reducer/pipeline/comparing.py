@@ -15,8 +15,8 @@ from reducer.compare.across import Across, Half
 from reducer.compare.agreement import Agreement
 from reducer.compare.runs import Plan, Run, Runs, Subject
 from reducer.compare.sources import Source
-from reducer.errors import InputError, NoFailure, NothingFound
-from reducer.pipeline import environment, setup_problems
+from reducer.errors import InputError, NoFailure, NothingFound, ReduceError
+from reducer.pipeline import environment, ranked, setup_problems
 from reducer.pipeline.inputs import Input, check_device, on_device
 from reducer.pipeline.observe import Observer
 from reducer.pipeline.outputs import Outputs
@@ -73,7 +73,16 @@ class Comparing:
         if deadline is not None and purpose != "verify":
             left = max(deadline - time.monotonic(), 0.1)
             job = replace(job, timeout=min(job.timeout or left, left))
-        return (self.observer.run if job.is_first else self.runner.run)(program, job, purpose)
+        try:
+            return (self.observer.run if purpose == "original" else self.runner.run)(
+                program, job, purpose
+            )
+        except ranked.RanksPart as parting:
+            said = [
+                "each side must run to its end, but in one the ranks part",
+                *ranked.in_brief(parting.verdict),
+            ]
+            raise NoFailure("\n".join(said), "differs") from None
 
     def run(self) -> Result:
         self.ui.executions = lambda: self.log.count
@@ -86,8 +95,8 @@ class Comparing:
                     raise NoFailure(NOTHING)
                 self.outputs.write_json(secrets.hide_within(found.to_json()))
                 raise NothingFound(str(found), found.to_json())
-        except NoFailure as nothing:
-            nothing.args = (secrets.hide(str(nothing)),)
+        except ReduceError as error:
+            error.args = (secrets.hide(str(error)),)
             raise
         versions = environment.start_collecting(self.runner, True)
         return found.written(self.request, self.outputs, self.ui, versions)
@@ -137,7 +146,10 @@ class Comparing:
             if against.command.endswith(".rec") and " " not in against.command:
                 raise InputError("a recording can only be compared with another recording")
             program, is_cold = twins.of_command(
-                against.command, request.folder, request.settings.interpreter.path
+                against.command,
+                request.folder,
+                self.runner.workspace.users_root,
+                request.settings.interpreter.path,
             )
             self.shares_libraries = not is_cold
             program = replace(program, device=this.program.device, moves_all=this.program.moves_all)
@@ -162,22 +174,21 @@ class Comparing:
 
     def _first_runs(self, plans: list[Plan]) -> list[Half]:
         self.ui.stage("running both sides")
-        first = [
-            replace(it, subject=replace(it.subject, job=replace(it.subject.job, is_first=True)))
-            for it in plans
-        ]
+
+        def first(at: int, subject: Subject) -> Plan:
+            # Old code may write what today's would not. Only a command that the user has typed is trusted.
+            job = replace(subject.job, is_first=at == 0 or self.against.command is not None)
+            return replace(plans[at], subject=replace(subject, job=job))
+
         halves = []
-        for at, (plan, run) in enumerate(zip(plans, self.runs.all(first), strict=True)):
-            subject = plan.subject
+        for at, run in enumerate(
+            self.runs.all(first(at, it.subject) for at, it in enumerate(plans))
+        ):
+            subject = plans[at].subject
             if not run.outcome.passed and not subject.job.cold and run.outcome.ended == "exit":
-                subject = replace(
-                    subject, job=replace(subject.job, cold=True)
-                )  # A fork may not suit it.
-                run = self.runs.one(
-                    replace(
-                        first[at], subject=replace(subject, job=replace(subject.job, is_first=True))
-                    )
-                )
+                # A fork may not suit it.
+                subject = replace(subject, job=replace(subject.job, cold=True))
+                run = self.runs.one(first(at, subject))
             self._refuse_failure(subject, run.outcome, NAMES[at])
             halves.append((subject, run, NAMES[at]))
         return [self._half(*it) for it in halves]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,15 @@ if TYPE_CHECKING:
 def folder_for(output: Path) -> Path:
     """Where the ranks of all machines keep their journals."""
     return output.absolute().with_name(f".{output.name}.ranks")
+
+
+@contextlib.contextmanager
+def _errors_told() -> Iterator[None]:
+    """The command's own status is what a scheduler must see."""
+    try:
+        yield
+    except Exception as error:
+        click.echo(f"reduce-record: no recording was left: {error}", err=True)
 
 
 class Keeper:
@@ -32,11 +43,10 @@ class Keeper:
             return
         for mark in marks:
             mark.unlink()
-        try:
+        with _errors_told():
             self._keep_new(0)
-        except Exception as error:  # The command's own status is what a scheduler must see.
-            click.echo(f"reduce-record: no recording was left: {error}", err=True)
 
+    @_errors_told()
     def keep_journal(self, first_step: int) -> None:
         from reducer.files import parse
         from reducer.probe.wire.report import Report
@@ -54,13 +64,8 @@ class Keeper:
         click.echo("Recorded. To compare it with another, here or on another machine:", err=True)
         click.echo(f"  reduce {shlex.quote(str(saved))} --against OTHER.rec", err=True)
 
+    @_errors_told()
     def end(self, status: int, began: float, is_light: bool, minds_drift: bool) -> None:
-        try:
-            self._end(status, began, is_light, minds_drift)
-        except Exception as error:
-            click.echo(f"reduce-record: no recording was left: {error}", err=True)
-
-    def _end(self, status: int, began: float, is_light: bool, minds_drift: bool) -> None:
         verdict: Verdict | None = None
         journals = None
         if folder_for(self.output).exists():

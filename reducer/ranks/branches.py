@@ -59,10 +59,22 @@ def _has_agreed(journals: list[Journal], verdict: Verdict) -> bool:
     return all(it.has_finished or verdict.key + PAST in it.signatures() for it in journals)
 
 
+def _parts_again(journals: list[Journal], verdict: Verdict) -> bool:
+    sides = [it for it in journals if it.rank in (view.ranks[0] for view in verdict.views[:2])]
+    made = [
+        [(it.signature, it.stack) for it in side.events() if it.key == verdict.key]
+        for side in sides
+    ]
+    return len(made) == 2 and made[0] != made[1]
+
+
 def _attempts(program: Program, verdict: Verdict, run: Run) -> Iterator[Attempt]:
     """Choices around the parting come first, outermost first."""
     noted, choices = noting(program)
-    by_rank = {it.rank: it.decisions() for it in run(noted, last_key=verdict.key)}
+    unchanged = run(noted, last_key=verdict.key)
+    if not _parts_again(unchanged, verdict):  # Any change would seem to cure it.
+        return
+    by_rank = {it.rank: it.decisions() for it in unchanged}
     sides = [by_rank.get(it.ranks[0], {}) for it in verdict.views[:2]]
     names = [it.name for it in verdict.views[:2]]
 

@@ -49,6 +49,8 @@ def cause_of(program: Program, verdict: Verdict, run: Run) -> Cause | None:
         return [it for it in journals if it.rank in (view.ranks[0] for view in verdict.views)]
 
     pair, before = closely(), verdict.step - 1
+    if not _differs(pair, "value", verdict.parameter, verdict.step):
+        return None  # The unchanged job does not drift again, so any change would seem to cure it.
     differs = {it: _differs(pair, it, verdict.parameter, before) for it in ("backward", "applied")}
     stage = (
         "value"

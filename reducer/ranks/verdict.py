@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass, field
 
 from reducer.probe.wire.trace import Stack
 from reducer.ranks.journal import TERMINATED, Event, Journal
 
-EVENTS_SHOWN, MOST_VIEWS = 8, 8
+EVENTS_SHOWN, MOST_VIEWS, LONGEST_ERROR = 8, 8, 160
 
 
 @dataclass
@@ -53,7 +54,10 @@ def state_of(journal: Journal) -> str:
     if journal.has_finished:
         return "ran to its end"
     if journal.error:
-        return f"failed with {journal.error.strip().splitlines()[0][:160]}"
+        line = journal.error.strip().splitlines()[0]
+        # Half a secret or half a printed tensor would no longer be recognised, and so not be hidden.
+        whole = line if len(line) <= LONGEST_ERROR else line.partition("tensor(")[0]
+        return f"failed with {textwrap.shorten(whole, LONGEST_ERROR, placeholder=' ...', break_on_hyphens=False)}"
     crash = journal.crash()[0]
     if crash == TERMINATED:
         return "was ended by SIGTERM"

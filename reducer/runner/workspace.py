@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from reducer.errors import InputError
 from reducer.probe.wire.trace import VALUES_FILE
 from reducer.program.program import Program
 
@@ -136,6 +137,10 @@ class Workspace:
         """
         project = self.project.relative_to(self.users_root)
         sources = {self.inside(path): text for path, text in program.sources.items()}
+        for path in (it for it in sources if it.is_absolute() or ".." in it.parts):
+            raise InputError(
+                f"{os.path.normpath(self.root / path)} is too far from the working folder to get a private copy"
+            )
         left_out = {*sources, *map(self.inside, program.hidden)}
         wanted = [Path()] if program.data is None else list(map(self.inside, program.data))
         # Real folders all the way down, so that no source is ever written through a link.

@@ -118,7 +118,9 @@ def verify(oracle: Oracle, program: Program, in_a_hurry: bool) -> Verified | Non
     behaviour = oracle.answer_for(program).behaviour
     draws = behaviour.draws_at_random or oracle.observation.needs_luck
     if behaviour.devices or (draws and not oracle.runner.cannot_fork):
-        seeds = OTHER_SEEDS_IF_FLAKY if oracle.observation.needs_luck else OTHER_SEEDS
+        # A check is about values, so it may well hold for most draws and not for all.
+        is_chancy = oracle.observation.needs_luck or oracle.signature.is_checked
+        seeds = OTHER_SEEDS_IF_FLAKY if is_chancy else OTHER_SEEDS
         program = (
             dependable(oracle, program, 2 if in_a_hurry or behaviour.devices else seeds) or program
         )

@@ -26,6 +26,14 @@ COUNT, TIME = struct.Struct("q"), struct.Struct("d")
 EVENTS, FINGERPRINTS, TABLE, SITE, BEAT = range(8, 48, 8)  # places in the header
 
 
+def _leave_sigterm_alone() -> None:
+    """`unregister` puts back the handler of its own time, and the program may have set another since."""
+    handler = signal.getsignal(signal.SIGTERM)
+    faulthandler.unregister(signal.SIGTERM)
+    if handler is not None:
+        signal.signal(signal.SIGTERM, handler)
+
+
 class File:
     def __init__(self, order: Order) -> None:
         os.makedirs(order.folder, exist_ok=True)
@@ -50,7 +58,7 @@ class File:
             faulthandler.enable(self.crash)
         # Launchers and schedulers send this, so it tells the ranks that followed from the first.
         faulthandler.register(signal.SIGTERM, self.crash, chain=True)
-        os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGTERM))
+        os.register_at_fork(after_in_child=_leave_sigterm_alone)
         # Not a `Thread`, which the program would see and might wait for.
         _thread.start_new_thread(self._beat, (threading.main_thread().ident,))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import traceback
 from typing import Any, Callable, ContextManager, Iterator, Sequence
 
@@ -101,14 +102,21 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [it for group in optimizer.param_groups for it in group["params"]]
 
 
+@functools.lru_cache(maxsize=None)
+def _takes_a_closure(step: Any) -> bool:
+    """Some optimizers take a model, or a loss, in its place."""
+    return list(inspect.signature(step).parameters)[1:2] == ["closure"]
+
+
 def _before_step(torch: Any, optimizer: Any, args: Any, kwargs: Any) -> Any:
     """With a closure, as under Lightning, the gradients are there only once that has run."""
     closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
-    if not callable(closure):
+    if not callable(closure) or not ("closure" in kwargs or _takes_a_closure(type(optimizer).step)):
         return tell(torch, before_step, optimizer)
 
-    def telling() -> Any:
-        loss = closure()
+    @functools.wraps(closure)
+    def telling(*given: Any, **named: Any) -> Any:
+        loss = closure(*given, **named)
         tell(torch, before_step, optimizer)
         return loss
 
