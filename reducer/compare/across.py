@@ -12,6 +12,7 @@ from reducer.compare.agreement import Agreement
 from reducer.compare.blame import blames
 from reducer.compare.distance import HALF, rounding
 from reducer.compare.experiments import MOST_PARTINGS
+from reducer.compare.hunks import hunks_between, patched
 from reducer.compare.journal import Journal
 from reducer.compare.parting import Parting, partings
 from reducer.compare.repairs import repairs
@@ -99,6 +100,7 @@ class Across:
         self.starts: tuple[list[int], list[int]] = ([], [])
         self.gap = Gap(0, "end", (), ())
         self.sides: Sides
+        self.run_early: dict[int, Run] = {}  # the only possible experiment, by the step in question
 
     def _compared(self, this: Journal, other: Journal) -> Comparison:
         steps = self.jittered.steps() if self.jittered else None
@@ -126,13 +128,26 @@ class Across:
                 {**self.order, "last_step": last, "jitter_from": jitter_from},
             )
         )
-        *recorded, noisy = self.runs.all(plans)
+        early = self._only_experiment(step) if len(plans) % self.runs.width else []
+        done = list(self.runs.all([*plans, *early]))
+        *recorded, noisy = done[: len(plans)]
+        self.run_early = {step: done[-1]} if early and step is not None else {}
         for half, run in zip(halves, recorded, strict=True):
             half.recorded = run.journal or half.recorded
         self.jittered = noisy.journal
         if not noisy.outcome.passed:
             self.ui.notice("the run that measures rounding has failed, so the noise is an estimate")
             self.jittered = None
+
+    def _experiment(self, program: Program, step: int) -> Plan:
+        order = {**self.order, "records": (), "last_step": step + STEPS_AFTER}
+        return Plan(replace(self.this.subject, program=program), "experiment", order)
+
+    def _only_experiment(self, step: int | None) -> list[Plan]:
+        """Where the sources differ in one place, that can be tried while a core is idle."""
+        hunks = hunks_between(self.this.source, self.other.source)
+        program = patched(self.this.source, hunks) if len(hunks) == 1 else None
+        return [self._experiment(program, step)] if program and step is not None else []
 
     def first_difference(self, most_steps: int | None) -> Comparison:
         """The first look needs no further run, and says how much of one the noise takes."""
@@ -240,11 +255,10 @@ class Across:
         return found.gap is None and bool(sum(found.values.values()))
 
     def _agree(self, programs: list[Program], side: str) -> Iterator[bool]:
-        order = {**self.order, "records": (), "last_step": self.gap.step + STEPS_AFTER}
-        plans = (
-            Plan(replace(self.this.subject, program=it), "experiment", order) for it in programs
-        )
-        return (self._agrees(it, getattr(self, side)) for it in self.runs.all(plans))
+        early = self.run_early.get(self.gap.step)
+        plans = (self._experiment(it, self.gap.step) for it in programs)
+        runs = [early] * len(programs) if early else self.runs.all(plans)
+        return (self._agrees(it, getattr(self, side)) for it in runs)
 
     def _by_source(self, candidates: list[Parting]) -> Account | None:
         def frames(parting: Parting) -> list[Frame]:
