@@ -137,6 +137,13 @@ def test_a_guilty_line_may_appear_but_not_change_or_go(tmp_path, before, now, is
     assert "guilty line" in change.text
 
 
+def test_history_of_format_2_holds_the_guilty_line():
+    history = History(ROOT / "tests/stored/history-2.json")
+    last = Entry(**history.runs[0]["entries"][0])
+    (change,) = history.compare([replace(last, guilty="")])
+    assert change.is_regression and "failing.py:6" in change.text
+
+
 def test_history_of_format_1_goes_on_with_a_torch_case(tmp_path):
     write(tmp_path, {"cases/a/case.yaml": "error: a second time\n", "out/.keep": ""})
     shutil.copyfile(ROOT / "tests/stored/torch-failing.txt", tmp_path / "cases/a/failing.py")

@@ -112,6 +112,21 @@ def test_state_of_format_1_with_a_torch_failure_resumes(tmp_path):
     assert (done.result["complete"], done.result["notices"]) == (True, [])
 
 
+def test_state_of_format_2_resumes_from_its_trace(tmp_path):
+    stored = ROOT / "tests" / "stored"
+    shutil.copyfile(stored / "torch-failing.txt", tmp_path / "failing.py")
+    for name, sample in (("state", "state"), ("observed.state", "observed")):
+        text = (
+            (stored / f"torch-{sample}-2.json")
+            .read_text()
+            .replace('"PYTHON"', f'"{sys.executable}"')
+        )
+        (tmp_path / f".failing.reduced.py.{name}.json").write_text(text)
+    done = run_reduce(tmp_path, "failing.py", "--resume", "--error", "a second time")
+    assert "original" not in done.result["runs_by_purpose"]
+    assert (done.result["kind"], done.result["complete"]) == ("second_backward", True)
+
+
 def test_max_time_ends_with_a_verified_result(tmp_path):
     done = reduce_code(
         tmp_path, SLOW.replace("0.15", "0.9").replace("0.1\n", "0.8\n"), "--max-time", "6"

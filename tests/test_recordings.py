@@ -163,6 +163,15 @@ def test_format_1_opens_and_is_a_case(tmp_path):
     assert [read_case(*it).run for it in find_cases(tmp_path).items()] == [("failure.rec",)]
 
 
+def test_format_2_opens_with_its_journals():
+    ranks = read(STORED.with_name("ranks-2.rec"))
+    assert "rank 0 calls barrier; rank 1 calls all_reduce" in ranks.ranks.summary
+    assert [it.origin for it in ranks.suspects] == ["train.py:5"]
+    journal = read(STORED.with_name("fingerprints-2.rec")).journal
+    assert journal.details.steps >= 2
+    assert {"linear", "square", "SGD"} <= {it.name for it in journal.details.entries}
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
