@@ -1,8 +1,9 @@
 PYTHON ?= python3
+TESTS := not slow
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test quick lint benchmark versions
+.PHONY: demo test test-all quick lint benchmark versions
 
 demo: .venv/installed
 	cd corpus/scripts/deq_anderson && ../../../$(BIN)/reduce failing.py \
@@ -10,7 +11,10 @@ demo: .venv/installed
 
 test: lint .venv/simulated-cuda/built
 	$(BIN)/python -m compileall -q reducer
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "$(TESTS)"
+
+test-all:
+	$(MAKE) test TESTS=
 
 # The tests that start no torch and no reduction.
 quick: .venv/installed-dev

@@ -39,6 +39,7 @@ def worker_on_the_slow_case(client):
     return busy()[0]
 
 
+@pytest.mark.slow
 def test_the_statuses_are_the_local_ones_and_a_lost_worker_costs_no_case(tmp_path, client):
     write(tmp_path / "cases", CASES | SLOW | GPU)
     process = subprocess.Popen([*COMMAND, *flags(client)], cwd=tmp_path, stdout=subprocess.DEVNULL)
@@ -64,6 +65,7 @@ def test_gpu_cases_go_only_to_the_worker_that_declares_one(tmp_path, client):
     assert counts == {chosen: 2, other: 0}
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_is_an_error_and_no_case_is_blamed(tmp_path, client):
     write(tmp_path / "cases", SLOW)
     process = subprocess.Popen(

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import signal
@@ -67,6 +68,7 @@ def test_every_status_and_every_output(tmp_path):
     assert "</b> \\| text" in (tmp_path / "out/summary.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_second_run_is_compared_with_the_first(tmp_path):
     write(tmp_path / "cases", {"bare/failing.py": PLAIN})
     run_corpus(tmp_path, status=0)
@@ -167,11 +169,10 @@ def test_a_torch_that_is_added_is_not_compared_with_the_one_beside_it(tmp_path):
 
 
 def test_an_interrupted_night_resumes(tmp_path):
-    write(
-        tmp_path / "cases",
-        {"a/failing.py": PLAIN, "b/failing.py": "import time\ntime.sleep(2)\n" + PLAIN},
-    )
-    process = subprocess.Popen(COMMAND, cwd=tmp_path, stdout=subprocess.DEVNULL)
+    napping = "import os, time\ntime.sleep(int(os.getenv('NAP', 0)))\n" + PLAIN
+    write(tmp_path / "cases", {"a/failing.py": PLAIN, "b/failing.py": napping})
+    variables = {**os.environ, "NAP": "2"}
+    process = subprocess.Popen(COMMAND, cwd=tmp_path, env=variables, stdout=subprocess.DEVNULL)
     wait_for((tmp_path / "out/journal.json").exists)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
@@ -224,6 +225,7 @@ def test_a_case_that_names_no_error_is_held_to_its_last_one(tmp_path):
     assert "now fails with ValueError" in change["text"]
 
 
+@pytest.mark.slow
 def test_the_budget_cuts_one_case_short_and_skips_the_next(tmp_path):
     slow = "import time\ntime.sleep(4)\n" + PLAIN
     write(tmp_path / "cases", {"a/failing.py": slow, "b/failing.py": PLAIN})
@@ -261,6 +263,7 @@ def test_an_edit_to_the_case_file_is_no_regression(tmp_path):
     assert "is now failing differently" in news["text"]
 
 
+@pytest.mark.slow
 def test_two_interpreters_with_one_torch_are_kept_apart(tmp_path):
     (tmp_path / "twin").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
     (tmp_path / "twin").chmod(0o755)
@@ -270,6 +273,7 @@ def test_two_interpreters_with_one_torch_are_kept_apart(tmp_path):
     assert len(list(tmp_path.glob("out/cases/bare/*/reduced.py"))) == 2
 
 
+@pytest.mark.slow
 def test_odd_folders_stop_no_other_case(tmp_path):
     write(tmp_path, {
         "cases/shadow/failing.py": PLAIN, "cases/shadow/click.py": "raise SystemExit(9)\n",

@@ -78,6 +78,7 @@ def test_links_lead_somewhere(page):
     ("page", "case"),
     [("errors", "scripts/deq_anderson"), ("checks", "silent/river_flow_forecaster")],
 )
+@pytest.mark.slow
 def test_the_output_that_is_shown_is_what_is_printed(tmp_path, page, case):
     command, *shown = blocks(f"docs/{page}.md", "console")[0].splitlines()
     shutil.copy(ROOT / "corpus" / case / "failing.py", tmp_path)
@@ -114,6 +115,7 @@ def test_the_example_of_the_api_with_an_added_experiment_and_cause(tmp_path, ext
     assert done.stdout.endswith("not_definite\n")
 
 
+@pytest.mark.slow
 def test_the_example_of_an_added_symptom(tmp_path, extended):
     write(tmp_path, {"failing.py": EXPLODING})
     done = run_reduce(tmp_path, "failing.py", "--check", "all", env=extended)

@@ -87,6 +87,7 @@ def test_ends_as_a_few_plain_calls(bench, name):
     assert "__" not in code
 
 
+@pytest.mark.slow
 def test_scripted_code_ends_as_one_small_function(bench):
     search = bench.search((SCRIPTS / "fno_scripted/failing.py").read_text())
     code = search.oracle.rendered(search.descent.best).code
@@ -97,6 +98,7 @@ def test_scripted_code_ends_as_one_small_function(bench):
     assert search.oracle.asked < 200
 
 
+@pytest.mark.slow
 def test_only_sites_tell_the_decoy_apart(bench):
     code = (SCRIPTS / "spiking_keyword_spotter/failing.py").read_text()
     decoy = program_of(code.replace("self.potential.zero_()", "self.potential = torch.zeros(0)"))

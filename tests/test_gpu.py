@@ -42,6 +42,7 @@ def gpu(tmp_path_factory):
 
 
 @simulated
+@pytest.mark.slow
 def test_the_deq_script_moves_to_the_cpu_at_once(tmp_path):
     code = (SCRIPTS / "deq_anderson/failing.py").read_text()
     log = tmp_path.parent / "contexts.log"
@@ -141,6 +142,7 @@ def test_a_result_that_still_needs_moving_carries_the_code_for_it(bench):
     assert "inplace operation" in bench.run(rendered.code).stderr
 
 
+@pytest.mark.slow
 def test_a_library_that_starts_the_driver_on_import_is_not_preloaded(tmp_path, monkeypatch):
     write(
         tmp_path / "site-packages",
@@ -214,6 +216,7 @@ def test_dropout_from_the_devices_generator_hides_no_wrong_gradient(gpu):
     assert gpu.explanation(own_generator + code, check="wrong-grad").steps
 
 
+@pytest.mark.slow
 def test_a_program_is_compared_with_itself_on_another_device(tmp_path):
     code = (
         HEAD

@@ -135,6 +135,7 @@ def test_max_time_ends_with_a_verified_result(tmp_path):
     assert done.result["verified"] == {"runs": 1, "reproduced": 1}
 
 
+@pytest.mark.slow
 def test_two_reductions_in_one_folder(tmp_path):
     started = Started(tmp_path)
     started.process.send_signal(signal.SIGSTOP)
@@ -203,6 +204,7 @@ def test_no_run_is_lost_at_a_kill(tmp_path):
     assert f"in {done.result['executions']} executions" in done.said
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_result_at_any_width(tmp_path):
     code = "rows = [[3, 1], [2, 0], [5, 5]]\nout = {}\nfor a, b in rows:\n    out[a] = divmod(a * 7, b)\n"
     results = {reduce_code(tmp_path, code, "-j", jobs).code for jobs in "124"}

@@ -60,6 +60,7 @@ def test_a_worker_without_the_programs_stack_is_replaced_by_its_calls(bench):
     assert oracle.first([next(load_data_in_process(oracle.original, Facts()))]) is not None
 
 
+@pytest.mark.slow
 def test_tests_that_xdist_shares_out_are_recorded(tmp_path):
     test = "import torch\ndef test_it():\n    torch.ones(2, requires_grad=True).exp().mul_(2).sum().backward()\n"
     write(tmp_path, {"test_it.py": test})

@@ -193,6 +193,7 @@ def test_a_killed_rank_is_named_with_its_line(tmp_path):
     assert sorted(it.name for it in tmp_path.iterdir()) == ["failure.rec", "pid", "train.py"]
 
 
+@pytest.mark.slow
 def test_a_hung_job_that_the_scheduler_ends_is_explained(tmp_path):
     write(
         tmp_path,
@@ -216,6 +217,7 @@ def test_a_hung_job_that_the_scheduler_ends_is_explained(tmp_path):
     assert "dist.barrier()  # train.py:15" in run_reduce(tmp_path, "failure.rec").code
 
 
+@pytest.mark.slow
 def test_the_journals_of_two_machines_meet_in_one_recording(tmp_path):
     code = job(batches="range(3 - rank)").rpartition("torch.multiprocessing")[0]
     write(
@@ -236,19 +238,11 @@ def test_the_journals_of_two_machines_meet_in_one_recording(tmp_path):
 
 
 def test_the_journals_of_a_recorder_that_was_killed_with_its_job_are_read(tmp_path):
-    write(
-        tmp_path,
-        {
-            "train.py": job(
-                f"{STEP}\nopen(f'{{rank}}.{{step}}', 'w')\nif rank and step == 2:\n    dist.barrier()",
-                batches="range(3 + 9 * rank)",
-                seconds=600,
-            )
-        },
-    )
+    waits = "if step == 2:\n    open(f'waiting.{rank}', 'w')\n    time.sleep(60)"
+    write(tmp_path, {"train.py": job(f"{STEP}\n{waits}", seconds=600)})
     command = [RECORDER, "--light", "--", sys.executable, "train.py"]
     with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as recorder:
-        wait_for(lambda: (tmp_path / "1.2").exists())
+        wait_for(lambda: len(list(tmp_path.glob("waiting.*"))) == 2)
         os.killpg(recorder.pid, signal.SIGKILL)
     assert not (tmp_path / "failure.rec").exists()
     assert "after 3 steps" in run_reduce(tmp_path, "failure.rec", status=1).said

@@ -62,6 +62,7 @@ def test_modules_that_cannot_be_merged_are_bundled(tmp_path):
     assert "ZeroDivisionError" in run_alone(done.code, tmp_path / "alone").stderr
 
 
+@pytest.mark.slow
 def test_pytest_where_one_test_spoils_another(tmp_path):
     tests = """
         import pytest
@@ -107,6 +108,7 @@ def test_a_broken_notebook_names_its_cell(tmp_path):
     assert "not a readable notebook" in run_reduce(tmp_path, "b.ipynb", status=2).said
 
 
+@pytest.mark.slow
 def test_compile_with_a_warm_up(bench):
     code = bench.reduced("""
         import torch
@@ -138,6 +140,7 @@ def test_a_library(tmp_path, keep):
     assert done.result["guilty"]["origin"] == "shelf/__init__.py:3"
 
 
+@pytest.mark.slow
 def test_a_data_worker_stays_where_the_bug_needs_it(tmp_path):
     code = """
         import torch
@@ -166,11 +169,12 @@ RANKS = """
         torch.multiprocessing.start_processes(work, args=(2,), nprocs=2, start_method="fork")
 """
 TORCHRUN = ["-m", "torch.distributed.run", "--", "--nproc-per-node=2"]
+MASTER = ["--master-addr=127.0.0.1", "--master-port=29632"]
 
 
 @pytest.mark.parametrize(
     "words",
-    [["failing.py"], [*TORCHRUN, "--master-addr=127.0.0.1", "--master-port=29632", "failing.py"]],
+    [["failing.py"], pytest.param([*TORCHRUN, *MASTER, "failing.py"], marks=pytest.mark.slow)],
     ids=["fork", "torchrun"],
 )
 def test_ranks_become_one_process(tmp_path, words):
@@ -208,6 +212,7 @@ def test_steps_that_crash_only_in_a_fork_are_undone(bench):
     assert taken == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_hang_does_not_become_any_endless_loop(tmp_path):
     code = """
         import threading
@@ -251,6 +256,7 @@ def test_the_seed_is_written_in_where_luck_is_needed(bench):
     )
 
 
+@pytest.mark.slow
 def test_a_race_keeps_its_rate(tmp_path):
     code = "import os\nprint('start')\nassert os.urandom(1) < b'\\x80'\n"
     done = reduce_code(tmp_path, code, "--no-flatten")
@@ -266,6 +272,7 @@ def test_the_sequential_test_reads_only_what_it_needs():
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+@pytest.mark.slow
 def test_an_extension_is_built_once(tmp_path):
     native = """
         #include <Python.h>
@@ -322,6 +329,7 @@ def test_cold_subprocesses_where_a_fork_differs(tmp_path):
     assert "starts a fresh interpreter" in reduce_code(tmp_path, code).said
 
 
+@pytest.mark.slow
 def test_two_unlucky_forks_of_a_race_do_not_end_forking(tmp_path):
     tally = tmp_path / "tally"
     tally.mkdir()
@@ -339,6 +347,7 @@ def test_two_unlucky_forks_of_a_race_do_not_end_forking(tmp_path):
     assert "starts a fresh interpreter" not in done.said
 
 
+@pytest.mark.slow
 def test_a_lighter_level_where_recording_changes_the_failure(tmp_path):
     code = "import torch\nx = torch.ones(1)\nassert torch.overrides.has_torch_function((x,))\n"
     assert "recording changes the failure" in reduce_code(tmp_path, code, "--max-time", "40").said
@@ -352,6 +361,7 @@ def test_a_program_that_opens_a_port_makes_candidates_take_turns(bench):
     assert not bench.oracle(code.replace(str(port), "0")).job().takes_turns
 
 
+@pytest.mark.slow
 def test_values_too_large_to_print_go_to_a_file_beside_the_result(tmp_path):
     code = """
         import torch

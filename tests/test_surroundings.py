@@ -135,6 +135,7 @@ def test_another_error_is_not_taken_for_bad_luck(tmp_path):
     assert "in 5 runs" in reduce_code(tmp_path, PLAIN, "--error", "other", "-j", "2", status=1).said
 
 
+@pytest.mark.slow
 def test_a_hint_works_when_it_is_pasted(tmp_path):
     code = f"import sqlite3\nsqlite3.connect({str(tmp_path / 'a log.db')!r})\n{PLAIN}"
     said = reduce_code(tmp_path / "in", code, status=1, lacking="namespaces").said

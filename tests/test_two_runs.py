@@ -268,6 +268,7 @@ def test_an_old_commit_gets_no_real_writes(tmp_path):
     assert [it.name for it in kept.iterdir()] == ["new"]
 
 
+@pytest.mark.slow
 def test_two_recordings_are_compared_without_their_programs(tmp_path):
     write(
         tmp_path, {"this.py": changed(FUSED, BY_HAND.replace("/ 4", "/ 16")), "other.py": RENAMED}

@@ -125,6 +125,7 @@ def test_an_all_clear_says_what_it_covers(tmp_path):
     assert (done.result["checked"]["update"], done.result["guilty"]) == (5, None)
 
 
+@pytest.mark.slow
 def test_the_result_ends_in_a_check_and_keeps_the_loop(bench, tmp_path):
     code = bench.reduced(WRONG["never cleared"][0], check="update")
     assert "an old gradient is applied again" in run_alone(code, tmp_path).stderr

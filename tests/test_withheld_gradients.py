@@ -51,6 +51,7 @@ def test_a_tensor_that_is_no_argument_of_apply(bench):
 
 
 @pytest.mark.parametrize("code", [SCALED, UNLISTED], ids=["None", "no argument"])
+@pytest.mark.slow
 def test_the_result_keeps_the_function(bench, code):
     reduced = bench.reduced(code, check="no-grad")
     assert "class Scaled" in reduced and "randn" not in reduced

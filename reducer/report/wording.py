@@ -39,6 +39,8 @@ def accused(found: Conviction | Result) -> list[tuple[str, Line]]:
 
 def size(result: Result) -> str:
     before, after = result.tokens_before, result.tokens_after
+    if not after:
+        return f"No program was made, after {result.executions:,} executions and {result.seconds:.0f} s."
     if after == before:
         return (
             f"It is no smaller, after {result.executions:,} executions and {result.seconds:.0f} s."

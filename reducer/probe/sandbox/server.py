@@ -53,6 +53,7 @@ class Channel:
 
 
 def preload(names: Iterable[str]) -> None:
+    gc.disable()  # Imports leave little garbage, and looking for it takes a fifth of their time.
     for name in names:
         if name not in sys.modules:
             # A module that cannot load here is simply imported by each candidate.
@@ -62,6 +63,7 @@ def preload(names: Iterable[str]) -> None:
         sys.modules[PACKAGE + ".instruments"].prepare_for_forks()
     # Otherwise a child's first collection touches, and so copies, every page of the parent.
     gc.freeze()
+    gc.enable()
 
 
 def load(config: ServerSettings) -> tuple[str, ...]:
