@@ -25,6 +25,7 @@ from reducer.errors import ReduceError
 from reducer.files import write_atomically
 from reducer.pipeline.request import Choices
 from reducer.pipeline.shrinking import Shrinking
+from reducer.progress import Progress
 
 # The wait cannot be edited away, and neither can the steps, so the search lasts.
 SLOW = (
@@ -184,6 +185,18 @@ def test_a_result_that_was_not_run_says_so(tmp_path, monkeypatch):
     assert (result.runs, result.reproduced, result.complete) == (0, 0, False)
     assert "was not run" in (tmp_path / "out.md").read_text()
     assert "verify" not in result.runs_by_purpose
+
+
+@pytest.mark.parametrize(("max_time", "first"), [(None, "shrinking"), (600, "experimenting")])
+def test_max_time_does_not_cost_a_slow_program_its_experiment(
+    tmp_path, monkeypatch, max_time, first
+):
+    monkeypatch.setattr("reducer.pipeline.reduction.QUICK_ORIGINAL", 0)
+    write(tmp_path, {"failing.py": PLAIN})
+    stages, progress = [], Progress()
+    progress.stage = stages.append
+    reducer.reduce("failing.py", cwd=tmp_path, max_time=max_time, _progress=progress)
+    assert min("shrinking", "experimenting", key=stages.index) == first
 
 
 def test_max_time_stops_a_first_run_that_does_not_end(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ class Reduction:
 
     def run(self) -> Result:
         self._prepare()
-        is_late = self.observation.seconds > QUICK_ORIGINAL  # The result should not wait for that.
+        is_late = self._experiments_last()
         try:
             try:
                 if not is_late:
@@ -72,6 +72,12 @@ class Reduction:
                 conclusion.with_conviction(result, self.conviction, self.request.fix)
             )
         return result
+
+    def _experiments_last(self) -> bool:
+        """A result should not wait for a slow experiment, unless it may leave no time for one."""
+        seconds, deadline = self.observation.seconds, self.request.deadline
+        has_time_for_both = deadline is not None and deadline - time.monotonic() > 2 * seconds
+        return seconds > QUICK_ORIGINAL and not has_time_for_both
 
     @property
     def conviction(self) -> Conviction:

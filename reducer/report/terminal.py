@@ -44,6 +44,7 @@ class Terminal(Progress):
         self.stage_began = self.began
         self.accused: list[tuple[str, Line]] = []
         self.told: object = None  # the steps that have been printed
+        self.verdict = ""  # as it has been printed
         self.program: RenderableType = Text()
         self.spinner = Spinner("dots")
         self.done = threading.Event()
@@ -174,12 +175,14 @@ class Terminal(Progress):
         if tuple(it for it in result.explanation if it.role != "guilty") != self.told:
             self.show_steps(result.summary, result.explanation)
         self.say("")
-        self.say(wording.verdict(result))
+        self.verdict = wording.verdict(result)
+        self.say(self.verdict)
         self.say(wording.reproduction(result), "green" if result.runs else "yellow")
 
     def finish(self, result: Result) -> None:
         if wording.accused(result) != self.accused:
             self.convicted(result)
+        if wording.verdict(result) != self.verdict:
             self.say(wording.verdict(result))
         if result.fix is None and result._details.tried_fix:
             self.say(wording.NO_FIX)
