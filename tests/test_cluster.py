@@ -51,6 +51,7 @@ def test_the_statuses_are_the_local_ones_and_a_lost_worker_costs_no_case(tmp_pat
     assert "no worker declares a GPU" in by_case(summary, "detail")["gpu"]
 
 
+@pytest.mark.slow
 def test_gpu_cases_go_only_to_the_worker_that_declares_one(tmp_path, client):
     async def declare(dask_worker):
         await dask_worker.set_resources(GPU=1)

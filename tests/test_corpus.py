@@ -168,6 +168,7 @@ def test_a_torch_that_is_added_is_not_compared_with_the_one_beside_it(tmp_path):
     assert change.text == "grew from 30 to 31 tokens"
 
 
+@pytest.mark.slow
 def test_an_interrupted_night_resumes(tmp_path):
     napping = "import os, time\ntime.sleep(int(os.getenv('NAP', 0)))\n" + PLAIN
     write(tmp_path / "cases", {"a/failing.py": PLAIN, "b/failing.py": napping})
@@ -214,6 +215,7 @@ def test_a_bad_case_file_names_its_line(tmp_path, text, problem):
         read_case("a", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_case_that_names_no_error_is_held_to_its_last_one(tmp_path):
     mode = tmp_path / "mode"
     program = f"mode = open({str(mode)!r}).read()\n1 // int(mode)\n"
@@ -255,6 +257,7 @@ def test_growth_is_not_hidden_by_a_run_that_was_cut_short(tmp_path):
     assert (change.is_regression, change.text) == (True, "grew from 30 to 60 tokens")
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_case_file_is_no_regression(tmp_path):
     write(tmp_path / "cases/a", {"failing.py": PLAIN, "case.yaml": "error: zero\n"})
     run_corpus(tmp_path, status=0)

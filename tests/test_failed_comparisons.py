@@ -80,6 +80,7 @@ def test_the_command_needs_no_option(tmp_path):
     assert done.result["verified"] == {"runs": 1, "reproduced": 1}
 
 
+@pytest.mark.slow
 def test_pytest_explains_a_failed_comparison_and_no_other_assert(tmp_path):
     body = "".join(f"    {it}\n" for it in POOLING.splitlines())
     write(

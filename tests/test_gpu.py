@@ -72,6 +72,7 @@ def test_the_deq_script_moves_to_the_cpu_at_once(tmp_path):
     assert done.result["needs_device"] is False
 
 
+@pytest.mark.slow
 def test_a_late_assert_fails_in_the_users_own_shell(tmp_path):
     code = (
         HEAD

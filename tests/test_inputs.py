@@ -193,6 +193,7 @@ def test_bad_usage_changes_nothing(tmp_path, words, cause):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_what_did_happen_is_shown(tmp_path):
     assert "ran to its end" in reduce_code(tmp_path, "print(1)\n", status=1).said
     assert "ZeroDivisionError" in reduce_code(tmp_path, PLAIN, "--error", "inplace", status=1).said

@@ -199,6 +199,7 @@ LONG_RUN = HEAD + source("""
     [("pipe = os.pipe()", "True"), ("", "pid == os.getpid()")],
     ids=["no fork is kept", "the fork does not fail"],
 )
+@pytest.mark.slow
 def test_a_long_run_of_tiny_calls_is_run_again_to_record_its_end(bench, parts):
     code = LONG_RUN.format(*parts)
     assert failure_of(bench.run(code, level="calls", may_skip=True)).report.skipped_to == 3999

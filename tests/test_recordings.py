@@ -113,6 +113,7 @@ def test_a_block_is_recorded_with_its_function_and_without_its_values(tmp_path):
     assert "class Twice" in run_reduce(tmp_path, "failure.rec").code
 
 
+@pytest.mark.slow
 def test_a_cell_is_reduced_from_the_kernels_live_state(tmp_path):
     cells = [
         "%load_ext reducer\nimport torch\nw = torch.ones(3, requires_grad=True)",

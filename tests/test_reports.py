@@ -156,6 +156,7 @@ def test_a_terminal_shows_progress_during_a_slow_first_run(tmp_path, colour):
     assert bool(re.search(rb"\x1b\[(\d;)?3\dm", shown)) == colour
 
 
+@pytest.mark.slow
 def test_recorded_values_are_pointed_out(tmp_path):
     code = (
         "import torch\nrows = (torch.arange(1) + 400).abs().clone() * 2 + 1\ntorch.ones(3)[rows]\n"

@@ -101,6 +101,7 @@ def test_a_notebook(tmp_path):
     assert not (tmp_path / "in" / "figs").exists()
 
 
+@pytest.mark.slow
 def test_a_broken_notebook_names_its_cell(tmp_path):
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, ["1", "2\nx = = 1"])))
     write(tmp_path, {"a.ipynb": json.dumps(book), "b.ipynb": "{"})
@@ -127,6 +128,7 @@ def test_compile_with_a_warm_up(bench):
 
 
 @pytest.mark.parametrize("keep", [[], ["--keep", "shelf"]])
+@pytest.mark.slow
 def test_a_library(tmp_path, keep):
     library = "def lift(x):\n    y = x.exp()\n    y += 1\n    return y\n"
     write(tmp_path / "site-packages", {"shelf/__init__.py": library})
@@ -225,6 +227,7 @@ def test_a_hang_does_not_become_any_endless_loop(tmp_path):
     assert done.lines == ["import threading", "threading.Event().wait()"]
 
 
+@pytest.mark.slow
 def test_a_flaky_failure_becomes_certain(tmp_path):
     code = "import random\nprint('start')\ndeck = [0, 1, 1, 1]\nrandom.shuffle(deck)\nrandom.sample(deck, 5 - 5 * deck[0])\n"
     done = reduce_code(tmp_path / "in", code)
@@ -232,6 +235,7 @@ def test_a_flaky_failure_becomes_certain(tmp_path):
     assert all("ValueError" in run_alone(done.code, tmp_path / "alone").stderr for _ in range(5))
 
 
+@pytest.mark.slow
 def test_seeds_of_a_threaded_program_are_tried_one_at_a_time(tmp_path):
     log = tmp_path / "log"
     log.touch()
@@ -312,6 +316,7 @@ def test_the_whole_probe_is_python_3_7():
     assert subprocess.run([python_at("3.7"), "-c", code, *files]).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_regression_stays_one(tmp_path):
     code = "import math\nprint(1)\nvalue = math.prod([2, 3])\n"
     done = reduce_code(
