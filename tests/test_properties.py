@@ -99,7 +99,7 @@ def test_origins_stay_true_through_any_edits(moves):
             assert origin == (None if char == "_" else Origin("f.py", ord(char) - ord("a") + 1))
 
 
-@settings(max_examples=6)
+@settings(max_examples=12)
 @given(haystacks())
 def test_a_needle_comes_back_alone_and_the_best_never_grows(bench, code):
     search = bench.search(code)
