@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from reducer.api import reduce
     from reducer.api.record import record
-    from reducer.errors import InputError, NoFailure, ReduceError
+    from reducer.errors import InputError, NoAnswer, NoFailure, ReduceError
     from reducer.result import Result
 
-__all__ = ["InputError", "NoFailure", "ReduceError", "Result", "record", "reduce"]
+__all__ = ["InputError", "NoAnswer", "NoFailure", "ReduceError", "Result", "record", "reduce"]
 
 _HOMES = {"reduce": "api", "record": "api.record", "Result": "result"}
 

@@ -39,7 +39,10 @@ def _default_output(name: str) -> Path:
 @click.option("--signal", metavar="NAME", help="The failure is a crash, such as SIGSEGV.")
 @click.option("--hang", type=float, metavar="SECONDS", help="The failure is running this long.")
 @click.option(
-    "--check", type=click.Choice(CHECKS), help="The failure raises nothing; look for this kind."
+    "--check",
+    type=click.Choice(CHECKS),
+    multiple=True,
+    help="The failure raises nothing; look for this kind. May be repeated.",
 )
 @click.option(
     "--against", metavar="COMMAND", help="The failure is to differ from this command's run."

@@ -1,6 +1,7 @@
 """The errors that users see. Each carries the command's exit status."""
 
 import os
+from typing import Any
 
 
 class ReduceError(Exception):
@@ -20,11 +21,23 @@ class NoFailure(ReduceError):
 
 
 class NothingFound(NoFailure):
-    """A check has run to its end. `account` is what `--json` gets."""
+    """A check or a comparison has looked, and found nothing. `account` is what `--json` gets."""
 
-    def __init__(self, message: str, account: dict[str, object]) -> None:
+    def __init__(self, message: str, account: dict[str, Any]) -> None:
         super().__init__(message, "passed")
         self.account = account
+
+
+class NoAnswer(NoFailure):
+    """A check or a comparison cannot say whether anything is wrong. `account` is what it did see."""
+
+    exit_status = 4
+
+    def __init__(
+        self, message: str, ending: str = "other", account: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(message, ending)
+        self.account = account or {}
 
 
 class InputError(ReduceError):

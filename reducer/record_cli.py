@@ -83,7 +83,9 @@ def main(
         reports = output.absolute().with_name(f".{output.name}.{Path(folder).name}")
         keeper = Keeper(reports, output, shlex.join(command), not no_values)
         place = replace(Place.anywhere(str(reports)), caches=folder)
-        checks, began = CHEAP if "all" in checks else checks, time.time()
+        if "all" in checks:  # A warning is printed anyway, and is seldom worth a recording.
+            checks = (*(name for name in CHEAP if name != "warning"), *({"warning"} & set(checks)))
+        began = time.time()
         watch = tuple(dict.fromkeys(it.replace("-", "_") for it in (*checks, "ranks")))
         order = ranks.Order(str(folder_for(output)), reports.name, True, "ranks" in checks)
         job = Job(watch=watch, ranks=dumps(order))

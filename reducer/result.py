@@ -99,6 +99,7 @@ class _Details:
     command: str
     libraries: dict[str, str]  # with their versions
     tried_fix: bool = False
+    settings: tuple[str, ...] = ()  # files among the original's sources that are no code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +138,10 @@ class Result:
     ranks: tuple[Column, ...] = ()
     runs_by_purpose: dict[str, int] = field(default_factory=dict, compare=False)
     _details: _Details = field(repr=False, compare=False)
+
+    def _is_elsewhere(self, step: Step) -> bool:
+        """Whether its line is in the other side's version of the source."""
+        return self.symptom == "differs" and step.role == "other side"
 
     def to_json(self) -> dict[str, Any]:
         return {

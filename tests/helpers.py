@@ -165,15 +165,15 @@ class Bench:
     def run(self, code, timeout=60, **options):
         return self.runner.run(program_of(code), Job(timeout, **options), "test")
 
-    def oracle(self, program, error=None, match="cause", **wanted):
+    def oracle(self, program, error=None, match="cause", check=None, **wanted):
         program = program_of(program) if isinstance(program, str) else program
-        ui, wanted = Progress(), Wanted(error, **wanted)
+        ui, wanted = (
+            Progress(),
+            Wanted(error, checks=tuple(check.split()) if check else (), **wanted),
+        )
         observer = Observer(self.runner, wanted, Job(120, seed=0, watch=("numbers",)), None, ui)
         observer.base = replace(observer.base, cold=False)
-        if wanted.check:
-            observation = checking.observe(observer, program, wanted.check, wanted.steps)
-        else:
-            observation = observer.observe(program)
+        observation = checking.observe(observer, program) if check else observer.observe(program)
         if match == "cause":
             observation = own_check.with_cause(observer, program, observation)
         assert not observation.finding.report.probe_error, observation.finding.report.probe_error

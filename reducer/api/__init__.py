@@ -5,13 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+from reducer.errors import NoAnswer, NothingFound, ReduceError
+from reducer.pipeline import no_result
 from reducer.pipeline.first_run import FirstRun
 from reducer.pipeline.outputs import Outputs
 from reducer.pipeline.request import Request
 from reducer.progress import Progress
+from reducer.report.secrets import Secrets
 from reducer.result import Result
 from reducer.symptoms import Match
 
@@ -45,7 +49,7 @@ def reduce(
     allow_write: Sequence[StrPath] = (),
     allow_network: bool = False,
     trust_copies: bool = False,
-    check: str | None = None,
+    check: str | Sequence[str] | None = None,
     steps: int | None = None,
     against: StrPath | None = None,
     against_commit: str | None = None,
@@ -55,7 +59,8 @@ def reduce(
     """Shrink a failing program. Arguments are the command's options; see docs/api.md.
 
     Nothing is written unless `output`, `json` or `html` is given. Raises `NoFailure` if the
-    input does not show the failure and `InputError` if it cannot be used. On
+    input does not show the failure, `NoAnswer` if a check or a comparison cannot tell, and
+    `InputError` if the input cannot be used. On
     `KeyboardInterrupt` the best result so far is written before the interrupt goes on.
     """
     folder = Path(cwd or ".").resolve()
@@ -68,21 +73,50 @@ def reduce(
     )  # fmt: skip
     with ExitStack() as cleanup:
         ui = _progress or Progress()
-        outputs = cleanup.enter_context(Outputs(folder, output, json, html, ui))
-        if request.against is not None:
-            from reducer.pipeline.comparing import Comparing
+        secrets = Secrets(words=[*request.args, os.fspath(against or "")])
+        outputs = cleanup.enter_context(Outputs(folder, output, json, html, ui, secrets))
+        try:
+            if request.against is None and not request.wanted.checks:
+                return _reduce_failure(request, outputs, ui, cleanup, resume)
+            with no_result.accounted_for(outputs):
+                return _search(request, outputs, ui, cleanup, resume)
+        except ReduceError as error:
+            error.args = (outputs.secrets.hide(str(error)),)
+            raise
 
-            return Comparing(request, outputs, ui, cleanup).run()
-        first = FirstRun(
-            request,
-            outputs,
-            ui,
-            cleanup,
-            resume,
-            lambda: import_module("reducer.pipeline.reduction"),
-        )
-        if first.compared is not None:
-            return first.compared
-        from reducer.pipeline.reduction import Reduction  # Loaded while the program ran.
 
-        return Reduction(first).run()
+def _search(
+    request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack, resume: bool
+) -> Result:
+    """For a failure that raises nothing. `repeatable` needs runs of its own, so it comes last."""
+    if request.against is None:
+        return _reduce_failure(request, outputs, ui, cleanup, resume)
+    if not request.wanted.checks:
+        return _compare(request, outputs, ui, cleanup)
+    try:
+        return _reduce_failure(replace(request, against=None), outputs, ui, cleanup, resume)
+    except (NothingFound, NoAnswer) as ending:
+        watched = ending
+    try:
+        return _compare(request, outputs, ui, cleanup)
+    except (NothingFound, NoAnswer) as repeated:
+        raise no_result.joined(watched, repeated) from None
+
+
+def _compare(request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack) -> Result:
+    from reducer.pipeline.comparing import Comparing
+
+    return Comparing(request, outputs, ui, cleanup).run()
+
+
+def _reduce_failure(
+    request: Request, outputs: Outputs, ui: Progress, cleanup: ExitStack, resume: bool
+) -> Result:
+    first = FirstRun(
+        request, outputs, ui, cleanup, resume, lambda: import_module("reducer.pipeline.reduction")
+    )
+    if first.compared is not None:
+        return first.compared
+    from reducer.pipeline.reduction import Reduction  # Loaded while the program ran.
+
+    return Reduction(first).run()

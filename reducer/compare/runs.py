@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -54,11 +55,9 @@ class Runs:
     ) -> None:
         self.run, self.folder, self.width = run, folder, width
         self.seconds: float = REPLAY_SECONDS  # that a result may take
-        self._numbers = itertools.count()
 
     def one(self, plan: Plan) -> Run:
-        folder = self.folder / f"journal-{id(self)}-{next(self._numbers)}"
-        folder.mkdir()
+        folder = Path(tempfile.mkdtemp(prefix="journal-", dir=self.folder))
         order = dumps(Order(str(folder), **plan.order))
         job = replace(plan.subject.job, level="bare", watch=("journal",), journal=order)
         outcome = self.run(plan.subject.program, job, plan.purpose)

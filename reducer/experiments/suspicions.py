@@ -15,7 +15,16 @@ from reducer.result import Line
 from reducer.runner.outcome import Outcome
 from reducer.symptoms.base import Finding
 
-LIKELIEST_FIRST = ("no step", "broadcast", "constant term", "dropout", "left over", "idle", "stray")
+LIKELIEST_FIRST = (
+    "no step",
+    "apart",
+    "broadcast",
+    "constant term",
+    "dropout",
+    "left over",
+    "idle",
+    "stray",
+)
 CHANGES = {
     "broadcast": "With the shapes aligned",
     "constant term": "With the gradient let through",

@@ -3,97 +3,132 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NoReturn
 
 from reducer import symptoms
-from reducer.errors import NoFailure, NothingFound
+from reducer.errors import NoAnswer, NothingFound
 from reducer.pipeline import setup_problems
-from reducer.pipeline.all_clear import AllClear
+from reducer.pipeline.coverage import Coverage
 from reducer.pipeline.observe import Observer
 from reducer.probe.wire.job import Job
+from reducer.probe.wire.report import Report, Suspicion
 from reducer.program import load
 from reducer.program.program import Program
+from reducer.ranks import drift
+from reducer.ranks.journal import Journal
+from reducer.result import Line
 from reducer.runner.outcome import Outcome
-from reducer.symptoms.checks import CHECKS, FIRST_PASSES
+from reducer.symptoms.checks import FIRST_PASSES
 from reducer.symptoms.observation import Observation
 
 
 def watched(
     observer: Observer, program: Program, checks: tuple[str, ...], steps: int | None
-) -> list[Observation | Outcome]:
-    """The outcome of one run under these checks, then what each has found."""
-    watch = (*observer.base.watch, *(it for name in checks for it in symptoms.check(name).watch))
-    job = replace(observer.base, level="calls", contents=True, watch=watch, most_passes=steps)
-    job = replace(job, record_first=FIRST_PASSES, checks_to_stop=len({*checks} - {"ranks"}))
+) -> tuple[Outcome, list[Observation]]:
+    """The outcome of one run under these checks, and what each has found."""
+    watchers = (watcher for name in checks for watcher in symptoms.check(name).watch)
+    job = replace(
+        observer.base,
+        level="calls",
+        contents=True,
+        watch=(*observer.base.watch, *watchers),
+        most_passes=steps,
+        record_first=FIRST_PASSES,
+        checks_to_stop=len(checks),
+    )
     outcome = observer.run(program, job, "check")
-    found: list[Observation | Outcome] = [outcome]
+    found: list[Observation] = []
     for symptom in map(symptoms.check, checks):
         finding, seen = symptom.find(outcome), outcome
-        if (
-            finding
-            and finding.alarm
-            and finding.report.trace is None
-            and not finding.alarm.places
-            and len(found) == 1
-        ):
+        if finding is None or _is_a_footnote(symptom.name, observer.wanted):
+            continue
+        alarm = finding.alarm
+        if alarm and finding.report.trace is None and not alarm.places and not found:
             observer.ui.stage("running it again, to record the step that fails")
             again = replace(job, watch=(*observer.base.watch, *symptom.watch), checks_to_stop=1)
-            seen = observer.run(program, replace(again, record_from=finding.alarm.step), "record")
+            seen = observer.run(program, replace(again, record_from=alarm.step), "record")
             finding = symptom.find(seen) or finding
-        found += [observer.observation(finding, seen, job)] if finding else []
-    return found
+        found.append(observer.observation(finding, seen, job))
+    return outcome, found
 
 
-def _all_clear(
-    observer: Observer, program: Program, checks: tuple[str, ...], outcome: Outcome
-) -> AllClear:
-    if not any(it.suspicions for it in outcome.reports):
-        return AllClear(checks, outcome)
+def _is_a_footnote(check: str, wanted: symptoms.Wanted) -> bool:
+    """Most warnings harm nothing, so one is reduced only if that was asked for by name."""
+    return check == "warning" and check not in wanted.checks
+
+
+def _suspects(observer: Observer, program: Program, outcome: Outcome) -> list[Line]:
+    suspicions = [suspicion for report in outcome.reports for suspicion in report.suspicions]
+    if not suspicions:
+        return []
     from reducer.experiments.suspicions import suspects  # It needs libcst.
 
     observer.runner.learn(outcome.modules)
-    base = replace(observer.base, cold=False, is_first=False)
 
     def run(job: Job) -> Outcome:
-        job = replace(job, timeout=base.timeout, seed=base.seed, is_original=True)
+        job = replace(job, timeout=observer.base.timeout, seed=observer.base.seed, is_original=True)
         return observer.runner.run(program, job, "experiment")
 
     folder = observer.runner.workspace.users_root / observer.runner.workspace.cwd
-    paths = [
-        frame.path
-        for it in outcome.reports
-        for found in it.suspicions
-        for frame in found.stack
-        if frame.is_users
-    ]
-    known = load.with_modules(program, paths, folder)[0]
-    return AllClear(checks, outcome, tuple(suspects(outcome.reports, known, run)))
+    paths = [frame.path for found in suspicions for frame in found.stack if frame.is_users]
+    return suspects(outcome.reports, load.with_modules(program, paths, folder)[0], run)
 
 
-def observe(observer: Observer, program: Program, check: str, steps: int) -> Observation:
-    checks: tuple[str, ...] = CHECKS if check == "all" else (check,)
-    outcome, *observations = watched(observer, program, checks, steps)
-    assert isinstance(outcome, Outcome)
-    found = [it for it in observations if isinstance(it, Observation)]
-    if not found and not outcome.passed:
-        setup_problems.raise_any(outcome, None, observer.wanted, observer.runner)
-        if _is_our_doing(observer, program, outcome, steps):
-            raise NoFailure(
-                "the check did not finish: the program runs well alone, and checking it disturbs it"
-            )
-        account = AllClear(checks, outcome).account()
-        raise NoFailure(
-            f"the check did not finish: {symptoms.describe(outcome)}\n{account}", "differs"
+def _add_replicas(outcome: Outcome, journals: list[Journal]) -> None:
+    """No one rank knows what could be compared, so this adds a report of its own."""
+    if len(journals) < 2:
+        outcome.reports.append(
+            Report(False, unchecked={"ranks": ["the program has only one rank"]})
         )
+        return
+    replicas = drift.compared(journals)
+    report = Report(False, checked={"ranks": replicas.steps}, counts={"replicas": replicas.count})
+    if not replicas.count:
+        why = "no parameter counts as a replica: none is held by DDP, broadcast or kept in step"
+        report.unchecked["ranks"] = [why]
+    if (apart := replicas.never_in_step) and apart.stepped_at:
+        text = (
+            f"Ranks {apart.pair[0].rank} and {apart.pair[1].rank} start from equal weights, which "
+            f"differ after step {apart.step - 1:,} and never agree again. No parameter is kept in "
+            "step, so each rank trains a model of its own. Is the DDP wrapper missing?"
+        )
+        report.suspicions.append(Suspicion("apart", apart.stepped_at, text))
+    outcome.reports.append(report)
+
+
+def _end_without_finding(observer: Observer, program: Program, outcome: Outcome) -> NoReturn:
+    wanted, checks = observer.wanted, observer.wanted.watched
+    if "ranks" in wanted.checks or ("ranks" in checks and len(observer.rank_journals) > 1):
+        _add_replicas(outcome, observer.rank_journals)
+    else:
+        checks = tuple(name for name in checks if name != "ranks")
+    coverage = Coverage(checks, outcome)
+    if not outcome.passed:
+        setup_problems.raise_any(outcome, None, wanted, observer.runner)
+        why = symptoms.describe(outcome)
+        if _is_our_doing(observer, program, outcome, wanted.steps):
+            why = "the program runs well alone, and checking it disturbs it"
+        message = f"the check did not finish: {why}\n{coverage.account()}"
+        raise NoAnswer(message, "differs", coverage.to_json())
+    coverage = replace(coverage, suspects=tuple(_suspects(observer, program, outcome)))
+    if coverage.suspects or coverage.answers(wanted.checks):
+        raise NothingFound(str(coverage), coverage.to_json())
+    message = f"there is no answer, since too little could be checked\n{coverage.account()}"
+    raise NoAnswer(message, "passed", coverage.to_json())
+
+
+def observe(observer: Observer, program: Program) -> Observation:
+    outcome, found = watched(observer, program, observer.wanted.watched, observer.wanted.steps)
     if not found:
-        if check == "all" and not any("ranks" in it.checked for it in outcome.reports):
-            checks = tuple(it for it in checks if it != "ranks")  # It is one process.
-        clear = _all_clear(observer, program, checks, outcome)
-        raise NothingFound(str(clear), clear.to_json())
-    first, *others = sorted(found, key=lambda it: CHECKS.index(it.finding.symptom))
-    for finding in (it.finding for it in others):
+        _end_without_finding(observer, program, outcome)
+    first, *others = found
+    for finding in (other.finding for other in others):
         observer.ui.notice(
             f"--check {finding.symptom} finds something too: {finding.message[:200]}"
         )
+    if first.finding.symptom == "warning":  # It must not hide what may matter more.
+        for line in _suspects(observer, program, outcome):
+            observer.ui.notice(f"{line.origin} is a suspect too. {line.evidence}")
     return first
 
 

@@ -15,7 +15,7 @@ from reducer.compare.across import Across, Half
 from reducer.compare.agreement import Agreement
 from reducer.compare.runs import Plan, Run, Runs, Subject
 from reducer.compare.sources import Source
-from reducer.errors import InputError, NoFailure, NothingFound, ReduceError
+from reducer.errors import InputError, NoFailure, NothingFound
 from reducer.pipeline import environment, ranked, setup_problems
 from reducer.pipeline.inputs import Input, check_device, on_device
 from reducer.pipeline.observe import Observer
@@ -29,7 +29,6 @@ from reducer.program.program import Program
 from reducer.program.text import Text
 from reducer.progress import Progress
 from reducer.recording.file import read
-from reducer.report.secrets import Secrets
 from reducer.result import Result
 from reducer.runner import machine
 from reducer.runner.log import RunLog
@@ -86,18 +85,12 @@ class Comparing:
 
     def run(self) -> Result:
         self.ui.executions = lambda: self.log.count
-        secrets = Secrets(self.input.program.code, [*self.request.args, self.against.command or ""])
-        self.ui.hide = secrets.hide
-        try:
-            found = self._of_recordings() if self.input.recording else self._of_programs()
-            if isinstance(found, Agreement):
-                if not found.compared:
-                    raise NoFailure(NOTHING)
-                self.outputs.write_json(secrets.hide_within(found.to_json()))
-                raise NothingFound(str(found), found.to_json())
-        except ReduceError as error:
-            error.args = (secrets.hide(str(error)),)
-            raise
+        self.outputs.secrets.learn_program(self.input.program)
+        found = self._of_recordings() if self.input.recording else self._of_programs()
+        if isinstance(found, Agreement):
+            if not found.compared:
+                raise NoFailure(NOTHING)
+            raise NothingFound(str(found), found.to_json())
         versions = environment.start_collecting(self.runner, True)
         return found.written(self.request, self.outputs, self.ui, versions)
 

@@ -8,14 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from reducer.errors import NoFailure, NothingFound
 from reducer.pipeline import environment
 from reducer.pipeline.inputs import Input, check_device
 from reducer.pipeline.outputs import Outputs
 from reducer.pipeline.request import Request
 from reducer.pipeline.state import State
 from reducer.progress import Progress
-from reducer.report import secrets
 from reducer.result import Result
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Ticket
@@ -39,6 +37,7 @@ class FirstRun:
         self.log = RunLog(outputs.saved.runs if outputs.saved else None)
         self.input = Input(request, self.log, ui)
         self.versions: Ticket | None = None
+        outputs.secrets.learn_program(self.input.program)
         self.began = request.began  # moved back by the time spent before --resume
         ui.executions = lambda: self.log.count
         resumed = self._resumed(resume)
@@ -50,21 +49,17 @@ class FirstRun:
             runner.workspace.values, resumed.best if resumed else None
         )
         self.compared: Result | None = None  # where comparing the operands of a check settles it
-        try:
-            found = self.input.first_state(runner, resumed, self._meanwhile, values_to)
-        except NoFailure as nothing:
-            known = secrets.Secrets(self.input.program.code, request.args)
-            nothing.args = (known.hide(str(nothing)),)
-            if isinstance(nothing, NothingFound):
-                outputs.write_json(known.hide_within(nothing.account))
-            raise
+        found = self.input.first_state(runner, resumed, self._meanwhile, values_to)
         self._meanwhile()
         if not isinstance(found, State):
             self.compared = found.written(request, outputs, ui, self.versions)
             return
         self.state = found
-        outputs.secrets = secrets.Secrets(self.state.original.code, request.args)
-        ui.hide = outputs.secrets.hide
+        assert found.observation is not None
+        outputs.secrets.learn_program(found.original)
+        outputs.secrets.learn_settings(
+            request.folder / path for path in found.observation.files_read
+        )
 
     def _resumed(self, resume: bool) -> State | None:
         saved = self.outputs.saved
@@ -83,4 +78,4 @@ class FirstRun:
         uses_torch = "torch" in self.runner.modules
         self.versions = self.versions or environment.start_collecting(self.runner, uses_torch)
         self.load_later_stages()
-        secrets.load_patterns()
+        self.outputs.secrets.catch_up()

@@ -150,9 +150,8 @@ class Input:
 
     def _observed(self, observer: Observer) -> tuple[Program, Observation]:
         program = on_device(self.program, self.request.settings.device, observer)
-        wanted = self.request.wanted
-        if wanted.check is not None:
-            return program, checking.observe(observer, program, wanted.check, wanted.steps)
+        if self.request.wanted.checks:
+            return program, checking.observe(observer, program)
         return program, observer.observe(program)
 
 

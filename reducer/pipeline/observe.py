@@ -14,6 +14,7 @@ from reducer.pipeline import ranked, setup_problems
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
 from reducer.progress import Progress
+from reducer.ranks.journal import Journal
 from reducer.ranks.verdict import Verdict
 from reducer.runner.outcome import Outcome
 from reducer.runner.runner import Runner
@@ -51,6 +52,7 @@ class Observer:
         self.runner, self.wanted, self.deadline, self.ui = runner, wanted, deadline, ui
         self.base = replace(base, cold=True, is_original=True, is_first=True, dump_stack=True)
         self.on_started: Callable[[], None] = lambda: None
+        self.rank_journals: list[Journal] = []  # of the latest run under --check
 
     def run(self, program: Program, job: Job, purpose: str) -> Outcome:
         """Once more if it has asked for piped input, or another confinement may suit it."""
@@ -72,7 +74,7 @@ class Observer:
     def _run_once(self, program: Program, job: Job, purpose: str) -> Outcome:
         left = None if self.deadline is None else max(self.deadline - time.monotonic(), 0.1)
         limits = [it for it in (job.timeout, left) if it]
-        is_drift_sought = self.wanted.check in ("ranks", "all")
+        is_drift_sought = "ranks" in self.wanted.watched
         job, journals = ranked.with_journals(job, self.runner, is_dense=is_drift_sought)
         ticket = self.runner.submit(
             program, replace(job, timeout=min(limits, default=None)), purpose
@@ -85,6 +87,8 @@ class Observer:
             ticket.cancel()
             self._tell_of_ranks(ranked.verdict_on(Outcome("cancelled"), journals, False))
             raise
+        if purpose == "check":
+            self.rank_journals = ranked.journals_in(journals)
         if purpose in ("original", "check"):
             self._mind_ranks(outcome, journals, is_drift_sought)
         for report in outcome.reports:
@@ -104,7 +108,9 @@ class Observer:
         if verdict is None or setup_problems.is_hindered(outcome) or outcome.refusals:
             return
         is_wanted = not (wanted.error or wanted.signal) or wanted.find(outcome)
-        has_alarm = any(it.alarms for it in outcome.reports)
+        has_alarm = any(
+            alarm.check != "warning" for report in outcome.reports for alarm in report.alarms
+        )
         if (verdict.key and is_wanted) or (verdict.kind == "drift" and not has_alarm):
             times = [it.time for view in verdict.views for it in (*view.events, view.parted) if it]
             waited = time.time() - max(times, default=time.time())

@@ -20,12 +20,11 @@ from reducer.probe.literals import MASK
 from reducer.probe.wire.trace import VALUES_FILE
 from reducer.program.program import Program
 from reducer.progress import Progress
-from reducer.report import markdown, wording
+from reducer.report import markdown, patch, wording
 from reducer.report.secrets import Secrets
-from reducer.result import Result
+from reducer.result import Fix, Result
 
 StrPath = str | os.PathLike[str]
-FILE_IN_A_DIFF = re.compile(r"(--- a/(.*)\n\+\+\+ b/.*\n)((?s:.*?))(?=^--- a/|\Z)", re.MULTILINE)
 
 
 class Outputs:
@@ -38,9 +37,11 @@ class Outputs:
         data: StrPath | None,
         page: StrPath | None,
         ui: Progress,
+        secrets: Secrets,
     ) -> None:
         self.folder, self.ui = folder, ui
-        self.secrets: Secrets  # set once the program is known
+        self.secrets = secrets
+        ui.hide = secrets.hide
         self._has_written = False
         self.program, self.json, self.html = (
             folder / it if it else None for it in (program, data, page)
@@ -143,7 +144,7 @@ class Outputs:
     def write(self, result: Result) -> Result:
         """Returns it as written: with placeholders for secrets."""
         self.write_program(result.source)
-        result = self._without_secrets(self._with_line_ends(result))
+        result = self._without_secrets(result)
         self.write_json(result.to_json())
         if self.report is not None:
             write_atomically(
@@ -157,23 +158,35 @@ class Outputs:
             self.saved.remove()
         return result
 
-    def _with_line_ends(self, result: Result) -> Result:
-        """A diff applies only if its lines end as the file's do."""
-        if result.fix is None or "\r" in result.fix.diff:
-            return result
-        libraries, parts = result._details.finding.report.libraries, []
-        for head, path, hunks in FILE_IN_A_DIFF.findall(result.fix.diff):
+    def applicable(self, fix: Fix | None, libraries: dict[str, str]) -> Fix | None:
+        """With a diff that applies to the user's files, and holds no secret."""
+        if fix is None:
+            return None
+
+        def content_of(path: str) -> bytes | None:
             real = self.folder / libraries.get(path, path)
-            if real.is_file() and b"\r\n" in real.read_bytes():
-                hunks = re.sub(r"(?m)^[-+ ].*", lambda line: line[0] + "\r", hunks)
-            parts += [head, hunks]
-        return replace(result, fix=replace(result.fix, diff="".join(parts)))
+            return real.read_bytes() if real.is_file() and real.suffix.lower() != ".ipynb" else None
+
+        try:
+            found = patch.fitted(fix.diff, content_of, self.secrets.is_in)
+        except patch.Unshowable:
+            self.ui.notice(
+                "the fix is left out: a line that it changes holds a secret, or is not UTF-8"
+            )
+            return None
+        if found.lacks_context:
+            self.ui.notice(
+                "the lines beside the fix cannot be shown, so apply it with `patch -p1` or `git apply --unidiff-zero`"
+            )
+        return replace(fix, diff=self.secrets.hide_in_code(found.diff))
 
     def _without_secrets(self, result: Result) -> Result:
         secrets, details = self.secrets, result._details
+        fix = self.applicable(result.fix, details.finding.report.libraries)
+        result = secrets.hide_within(replace(result, fix=fix and replace(fix, diff="")))
         result = replace(
-            secrets.hide_within(replace(result, source="")),
-            source=secrets.hide_in_code(result.source),
+            result,
+            fix=replace(result.fix, diff=fix.diff) if result.fix and fix else None,
             _details=replace(details, command=secrets.hide(details.command)),
         )
         if self.html is not None:

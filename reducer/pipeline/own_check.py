@@ -130,9 +130,7 @@ class _Search:
         if not any(call.is_backward for call in own.trace.calls):
             return None
         checks = ("nan", "no-grad") if lines else ("nan",)
-        for seen in checking.watched(self.observer, self.program, checks, None)[1:]:
-            if not isinstance(seen, Observation):
-                continue
+        for seen in checking.watched(self.observer, self.program, checks, None)[1]:
             found = seen.finding
             if self.cures(diagnose(found, self.program).control):
                 if not lines:

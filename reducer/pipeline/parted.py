@@ -20,7 +20,6 @@ from reducer.program.text import Text
 from reducer.progress import Progress
 from reducer.recording.file import Recording
 from reducer.recording.packages import versions_of
-from reducer.report.secrets import Secrets
 from reducer.result import Column, Conviction, Result, Verdict, _Details
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Ticket
@@ -94,9 +93,7 @@ class Parted:
 
         account, original, report = self.account, self.source.program, self.source.report
         outputs.refuse_inputs(original.sources)
-        others = [request.against.command or ""] if request.against else []
-        outputs.secrets = Secrets(original.code, [*request.args, *others])
-        ui.hide = outputs.secrets.hide
+        outputs.secrets.learn_program(original)
         conviction = account.conviction if request.fix else replace(account.conviction, fix=None)
         ui.convicted(conviction)
         ui.stage("running the result")

@@ -140,11 +140,11 @@ class Reduction:
         finding, diagnosis = self.oracle.signature.finding, self.oracle.signature.diagnosis
         if diagnosis.missing and finding.trace.calls:
             self.ui.notice(diagnosis.gap)
-        self.ui.convicted(
-            self.conviction
-            if self.request.fix
-            else replace(self.conviction, fix=None, has_tried_a_fix=False)
-        )
+        shown = replace(self.conviction, fix=None, has_tried_a_fix=False)
+        if self.request.fix:
+            fix = self.outputs.applicable(self.conviction.fix, finding.report.libraries)
+            shown = replace(self.conviction, fix=fix)
+        self.ui.convicted(shown)
         if diagnosis.kind != "unknown" or finding.is_recorded:
             self.ui.explained(explain(finding, diagnosis, self.state.original))
 

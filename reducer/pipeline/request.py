@@ -60,6 +60,8 @@ class Request:
 
     @staticmethod
     def checked(folder: Path, **given: Any) -> Request:
+        named = given["check"] or ()
+        given["check"] = tuple(sorted({named} if isinstance(named, str) else set(named)))
         _check_plain_options(folder, given)
         error = given["error"] and from_terminal(given["error"])
         if given["error"] is not None and not error:
@@ -85,7 +87,7 @@ class Request:
                 error,
                 given["signal"] and _signal_name(given["signal"]),
                 given["hang"],
-                given["check"],
+                tuple(name for name in given["check"] if name != "repeatable"),
                 given["steps"] or STEPS_OF_A_CHECK,
             ),
             given["match"],
@@ -121,7 +123,7 @@ class Request:
             "--error": self.wanted.error,
             "--signal": self.wanted.signal,
             "--hang": self.wanted.hang,
-            "--check": self.wanted.check,
+            "--check": ",".join(self.wanted.checks) or None,
             **({"--match": self.match} if self.match else {}),
             "--python": self.settings.interpreter.path,
             "--passes-on": self.passes_on and self.passes_on.path,
@@ -138,13 +140,14 @@ def _check_plain_options(folder: Path, given: dict[str, Any]) -> None:
         raise InputError(f"--match {given['match']} is not one of cause, site, node and message")
     if given["hang"] is not None and (given["signal"] or given["error"]):
         raise InputError("--hang cannot be combined with --error or --signal")
-    if given["check"] not in (None, "all", "repeatable", *CHECKS):
-        raise InputError(
-            f"--check {given['check']} is not one of {', '.join(CHECKS)}, repeatable and all"
-        )
+    for name in given["check"]:
+        if name not in ("all", "repeatable", *CHECKS):
+            raise InputError(
+                f"--check {name} is not one of {', '.join(CHECKS)}, repeatable and all"
+            )
     if given["check"] and (given["signal"] or given["hang"] or given["passes_on"]):
         raise InputError("--check cannot be combined with --signal, --hang or --passes-on")
-    if given["check"] not in (None, "warning") and given["error"]:
+    if given["check"] and "warning" not in given["check"] and given["error"]:
         raise InputError("of the checks, --error narrows only --check warning")
     for name in ("steps", "jobs", "timeout", "max_time", "hang"):
         if given[name] is not None and not 0 < given[name] < math.inf:
@@ -158,7 +161,7 @@ def _check_plain_options(folder: Path, given: dict[str, Any]) -> None:
 
 def _against(given: dict[str, Any]) -> Against | None:
     named = [it for it in ("against", "against_commit", "against_device") if given[it] is not None]
-    if not named and given["check"] != "repeatable":
+    if not named and "repeatable" not in given["check"]:
         return None
     others = ("error", "signal", "hang", "passes_on", "match", *["check"] * bool(named))
     options = [f"--{it.replace('_', '-')}" for it in (*named, *filter(given.get, others))]

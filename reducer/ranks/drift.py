@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reducer.probe.wire.ranks import STAGES
@@ -23,6 +24,17 @@ class Drift:
     pair: tuple[Journal, Journal]
     norms: tuple[float, float]
     wrapped_at: Stack  # empty if no DDP holds it
+    stepped_at: Stack  # empty if one does
+
+
+@dataclass(frozen=True)
+class Replicas:
+    """What comparing the ranks' parameters has shown."""
+
+    count: int = 0  # of parameters that are meant to be equal on the ranks
+    steps: int = 0  # that their fingerprints span
+    drift: Drift | None = None
+    never_in_step: Drift | None = None  # Equal at first, in a job that keeps no parameter in step.
 
 
 def norms_in(journal: Journal, stage: str = "value") -> dict[int, dict[int, float]]:
@@ -38,48 +50,56 @@ def are_same(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=SAME) or (math.isnan(one) and math.isnan(other))
 
 
-def _between(
-    first: Journal, other: Journal, own: dict[int, dict[int, float]], fewest: int
-) -> Drift | None:
-    theirs, table = norms_in(other), first.table("parameter", "members")
-    members, found, unsure, is_any_kept = dict(table["members"]), [], [], False
+def _earliest(drifts: Iterable[Drift | None]) -> Drift | None:
+    return min(filter(None, drifts), key=lambda drift: drift.step, default=None)
+
+
+def _between(first: Journal, other: Journal, own: dict[int, dict[int, float]]) -> Replicas:
+    theirs, table, sites = norms_in(other), first.table("parameter", "members"), first.sites()
+    members = dict(table["members"])
+    declared: list[Drift | None] = []  # held by DDP, or broadcast
+    equal_at_first: list[Drift | None] = []
+    is_any_kept, last_step = False, 0
     for number, name, site, group, is_constant, is_sent in table["parameter"]:
         steps = sorted(own.get(number, {}).keys() & theirs.get(number, {}).keys())
         if not steps or (group and other.rank not in members[group]):
             continue
-        same = [are_same(own[number][it], theirs[number][it]) for it in steps]
-        is_any_kept |= all(same) and own[number][steps[0]] != own[number][steps[-1]]
-        if all(same) or any(same[same.index(False) :]) or same.count(False) < fewest:
-            continue
-        at = same.index(False)
-        norms = own[number][steps[at]], theirs[number][steps[at]]
-        drift = Drift(
-            number,
-            name,
-            steps[at],
-            steps[at - 1] if at else None,
-            (first, other),
-            norms,
-            first.sites()[site][0] if group else (),
+        same = [are_same(own[number][step], theirs[number][step]) for step in steps]
+        last_step, drift = max(last_step, steps[-1]), None
+        is_any_kept |= any(
+            is_same and own[number][step] != own[number][steps[0]]
+            for step, is_same in zip(steps, same, strict=True)
         )
-        if group or (is_sent and at):
-            found.append(drift)
-        elif (
-            at and not is_constant
-        ):  # It began as a replica. A shard may begin as zeros everywhere.
-            unsure.append(drift)
+        if same.count(False) >= FEWEST_APART and not any(same[same.index(False) :]):
+            at, stack = same.index(False), sites[site][0]
+            norms = own[number][steps[at]], theirs[number][steps[at]]
+            last_equal = steps[at - 1] if at else None
+            places = (stack, ()) if group else ((), stack)
+            drift = Drift(number, name, steps[at], last_equal, (first, other), norms, *places)
+        if group or (is_sent and same[0]):
+            declared.append(drift)
+        elif same[0] and (all(same) or not is_constant):  # A shard may begin as zeros everywhere.
+            equal_at_first.append(drift)
     # Where no parameter is kept in step, each rank may be meant to train a model of its own.
-    return min([*found, *unsure * is_any_kept], key=lambda it: it.step, default=None)
+    replicas = [*declared, *equal_at_first] if is_any_kept else declared
+    if not replicas:
+        return Replicas(never_in_step=_earliest(equal_at_first))
+    return Replicas(len(replicas), last_step, _earliest(replicas))
 
 
-def first_drift(journals: list[Journal], fewest: int = FEWEST_APART) -> Drift | None:
+def compared(journals: list[Journal]) -> Replicas:
     """Each rank is compared with the first of its wrapper's group."""
-    by_rank, found = {it.rank: it for it in journals}, []
+    by_rank, pairs = {journal.rank: journal for journal in journals}, [Replicas()]
     leaders: dict[int, dict[int, dict[int, float]]] = {}
     for journal in journals[1:]:
-        groups = [it for _, it in journal.table("members")["members"]] or [[journals[0].rank]]
-        for leader in {min(it) for it in groups} & by_rank.keys() - {journal.rank}:
+        groups = [ranks for _, ranks in journal.table("members")["members"]] or [[journals[0].rank]]
+        for leader in {min(ranks) for ranks in groups} & by_rank.keys() - {journal.rank}:
             if leader not in leaders:
                 leaders[leader] = norms_in(by_rank[leader])
-            found.append(_between(by_rank[leader], journal, leaders[leader], fewest))
-    return min(filter(None, found), key=lambda it: it.step, default=None)
+            pairs.append(_between(by_rank[leader], journal, leaders[leader]))
+    return Replicas(
+        max(pair.count for pair in pairs),
+        max(pair.steps for pair in pairs),
+        _earliest(pair.drift for pair in pairs),
+        _earliest(pair.never_in_step for pair in pairs),
+    )

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from reducer.probe.wire.ranks import GROUP_SHIFT, HEARTBEAT
 from reducer.ranks.collectives import Disagreement, first_disagreement, traced_back
-from reducer.ranks.drift import first_drift
+from reducer.ranks.drift import compared
 from reducer.ranks.journal import TERMINATED, Journal
 from reducer.ranks.verdict import MOST_VIEWS, Verdict, View, state_of, view_of
 
@@ -121,7 +121,7 @@ def of_failure(journals: list[Journal]) -> Verdict:
 
 
 def of_drift(journals: list[Journal]) -> Verdict | None:
-    drift = first_drift(journals)
+    drift = compared(journals).drift
     if drift is None:
         return None
     one, other = drift.pair

@@ -126,8 +126,9 @@ def recording_of(
     if journal is not None:
         details = journal.details
         details.settings = secrets.hide_within(details.settings)
-        for entry in details.entries:
-            entry.arguments = secrets.hide_within(entry.arguments)
+        arguments = secrets.hide_within([entry.arguments for entry in details.entries])
+        for entry, hidden in zip(details.entries, arguments, strict=True):
+            entry.arguments = hidden
     return replace(recording, has_placeholders=secrets.has_hidden, journal=journal)
 
 

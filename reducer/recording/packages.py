@@ -12,15 +12,13 @@ def versions_of(report: Report) -> dict[str, str]:
     homes = {
         path.partition("/")[0].removesuffix(".py"): real.removesuffix(path)
         for path, real in report.libraries.items()
-        if real.endswith(f"-packages/{path}")
+        if real.endswith(f"/{path}")
     }
     found = {name: it for name, it in report.versions.items() if name in homes or not homes}
     for home in {home for name, home in homes.items() if name not in found}:
         for installed in distributions(path=[home]):
-            listed = (
-                it.partition("/")[0].partition(".py")[0]
-                for it in (installed.read_text("RECORD") or "").splitlines()
-            )
+            names = installed.read_text("RECORD") or installed.read_text("top_level.txt") or ""
+            listed = (line.partition("/")[0].partition(".py")[0] for line in names.splitlines())
             found.update(
                 dict.fromkeys(set(listed) & homes.keys() - found.keys(), installed.version)
             )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
@@ -36,7 +36,16 @@ def document(template: str, title: str, **values: object) -> str:
 
 def page(result: Result, folder: Path, secrets: Secrets) -> str:
     def text(words: str, is_code: bool = False) -> str:
-        return anonymous(secrets.hide(words), folder, is_code)
+        hidden = secrets.hide_in_code(words) if is_code else secrets.hide(words)
+        return anonymous(hidden, folder, is_code)
+
+    def sentence(words: str) -> Markup:
+        """What stands between backticks is code."""
+        parts = re.split(r"`([^`]*)`", text(words))
+        return Markup().join(
+            Markup("<code>{}</code>").format(part) if position % 2 else part
+            for position, part in enumerate(parts)
+        )
 
     def lines(code: str) -> list[Markup]:
         marked = highlight(text(code, True), PythonLexer(stripnl=False), HtmlFormatter(nowrap=True))
@@ -44,9 +53,12 @@ def page(result: Result, folder: Path, secrets: Secrets) -> str:
 
     details = result._details
     accused = (line.origin for _, line in wording.accused(result))
-    marked = sorted({*result.origins, *accused, *(it.origin for it in result.explanation)})
+    explained = (step.origin for step in result.explanation if not result._is_elsewhere(step))
+    marked = sorted({*result.origins, *accused, *explained})
     pairs = (
-        zip(it.lines(), lines(it.string), strict=False) for it in details.original.sources.values()
+        zip(source.lines(), lines(source.string), strict=False)
+        for path, source in details.original.sources.items()
+        if path not in details.settings
     )
     node = details.finding.root.node
     places = [details.original.origins_of(it.stack) for it in node.path] if node else []
@@ -65,9 +77,7 @@ def page(result: Result, folder: Path, secrets: Secrets) -> str:
         text=text,
         lines=lines,
         code=lambda source: Markup("").join(lines(source)),
-        sentence=lambda words: Markup(
-            re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(text(words)))
-        ),
+        sentence=sentence,
         anchors={origin: f"line-{at}" for at, origin in enumerate(marked)},
         original=[(line.origin, shown) for file in pairs for line, shown in file if line.origin],
         graph=drawing.graph(node.path, [text(str(it[0])) if it else "" for it in places])

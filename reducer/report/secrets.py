@@ -1,82 +1,79 @@
-"""Find secrets, and put placeholders where they stood."""
+"""Know the secrets of one program, and put placeholders where they stood."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from reducer.probe.literals import placeholder
+from reducer.program.program import Program
+from reducer.program.settings import named_like_settings
+from reducer.report.scanning import PASSWORD_IN_A_URL, secrets_in
 
 Thing = TypeVar("Thing")
 
-NAME = re.compile(
-    r"(?i)(?:^|[\W_])(?:token|key|apikey|secret|\w*passw(?:or)?d|pass|pwd|credentials?|auth|dsn)$"
+SECRET_NAME = re.compile(
+    r"(?i)(?:^|[\W_])(?:apikey|secret|\w*passw(?:or)?d|pass|pwd|credentials?|auth|dsn)$"
     r"|(?:^|[\W_])(?:secret|password)[\W_]"
+    r"|(?:^|[\W_])(?:api|access|auth|private|service|signing|license|hf|hub)[\W_](?:key|token)$"
 )
-# Forms that detect-secrets lacks, or takes only in part. The last group is the secret.
-OWN_PATTERNS = (
-    r"\b(hf_[A-Za-z0-9]{20,}|gh[pousr]_\w{20,}|github_pat_\w+|sk-[\w-]{20,}|AIza[\w-]{30,})",
-    r"\b(eyJ[\w-]{15,}\.[\w.-]+)",
-    r"://[^\s/:@\"'{}]*:([^\s/\"'{}]+)@",
-    r"(?i)\b(?:bearer|basic) ((?=[a-z]*\d)[\w.~+/=-]{12,})",
-    r"(?i)[?&][\w-]*(?:token|key|signature|sig|password)=([^\s&\"'{}]{8,})",
-    r"(?i)(?:token|key|auth)\w*[\"']?\]?\s*[=:,]\s*[\"']((?=[^\"'\s]*\d[^\"'\s]*\d)(?=[^\"'\s]*[a-z])[\w+/=-]{16,})[\"']",
-    r"[\"']((?=[a-zA-Z+/]*\d)(?=[\d+/]*[a-zA-Z])[a-zA-Z0-9+]{32,}=*)[\"']",
-    r"(?s)BEGIN [A-Z ]*PRIVATE KEY-*(.{20,8000}?)-+END",
+# A key may be a column's, and a token a tokenizer's. Then the value is made of ordinary words.
+AMBIGUOUS_NAME = re.compile(r"(?i)(?:^|[\W_])(?:token|key)$")
+ORDINARY_WORDS = re.compile(
+    r"(?:[^A-Za-z\d]|(?:[A-Z]?[a-z]{1,20}|[A-Z]{1,20})(?![a-z])\d{0,2}(?!\d)){1,7}"
 )
 STRING_OR_COMMENT = re.compile(r"""(?s)#[^\n]*|("{3}|'{3}|"|')(?:\\.|(?!\1).)*\1""")
 NUMBERS = re.compile(r"[\[\]\d.,e+\- ]*")
 PLAIN_SETTING = re.compile(r"[a-z_]+\d{0,2}|[A-Z_]+|[\d.,:e+-]+|cuda[:\d,cuda]*")
-SHORTEST, LONGEST_LINE = 6, 2000  # characters
+SHORTEST, SHORTEST_VARIABLE, LONGEST_WORD = 4, 6, 11  # characters
+QUOTED_CODE = ("source", "library_source")  # fields of a result
 
 
-@cache
-def _detectors() -> tuple[list[re.Pattern[str]], Any]:
-    """Only the library's patterns are used. Its checks would send a secret to the service."""
-    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
-    from detect_secrets.plugins.keyword import KeywordDetector
-
-    kinds: Any = get_mapping_from_secret_type_to_class()
-    left_out = ("Public IP (ipv4)", "Private Key", "Basic Auth Credentials")
-    listed = (getattr(it, "denylist", ()) for name, it in kinds.items() if name not in left_out)
-    return list(itertools.chain.from_iterable(listed)), KeywordDetector()
+def _is_named_secret(name: str, value: str) -> bool:
+    if SECRET_NAME.search(name):
+        return True
+    return bool(AMBIGUOUS_NAME.search(name)) and not ORDINARY_WORDS.fullmatch(value)
 
 
-def load_patterns() -> None:
-    """That takes a third of a second, which can be spent while the program runs."""
-    _detectors()
-
-
-def _by_pattern(text: str) -> Iterator[str]:
-    patterns, keywords = _detectors()
-    for own in OWN_PATTERNS:
-        yield from re.findall(own, text)
-    lines = [it[:LONGEST_LINE] for it in text.splitlines() if len(it) > SHORTEST]
-    whole = "\n".join(lines)
-    for found in (it for pattern in patterns for it in pattern.finditer(whole)):
-        yield max(re.findall(r"[\w.+/=:~-]+", found[0]) or [""], key=len)
-    for line in lines:
-        if re.search(r"(?i)key|pass|pwd|secret", line):
-            yield from (it for it in keywords.analyze_string(line) if not re.search(r"[\s{]", it))
-
-
-def _named(words: Sequence[str]) -> Iterator[str]:
+def _in_arguments(words: Sequence[str]) -> Iterator[str]:
     """The values in `--token X`, `--token=X` and `db.password=X`."""
     for before, word in zip(("", *words), words, strict=False):
         name, equals, value = word.partition("=")
-        if equals and NAME.search(name):
+        if equals and _is_named_secret(name, value):
             yield value
-        elif before.startswith("-") and NAME.search(before) and not word.startswith("-"):
+        elif before.startswith("-") and not word.startswith("-") and _is_named_secret(before, word):
             yield word
 
 
+def _in_settings(text: str) -> Iterator[str]:
+    """Names such as `token`, which detect-secrets passes over."""
+    for name, value in re.findall(r"""(?m)^[\s-]*"?([\w.-]+)"?\s*[:=] *["']?([^\s"'$,{]+)""", text):
+        if AMBIGUOUS_NAME.search(name) and _is_named_secret(name, value):
+            yield value
+
+
+def _mapped(thing: Any, change: Callable[[str, str], str], field: str = "") -> Any:
+    """With each string of nested dataclasses and containers changed. `change` also gets its field."""
+    if isinstance(thing, str):
+        return change(thing, field)
+    if isinstance(thing, dict):
+        return {key: _mapped(value, change, key) for key, value in thing.items()}
+    if isinstance(thing, list | tuple):
+        return getattr(thing, "_make", type(thing))(_mapped(item, change) for item in thing)
+    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
+        shown = (each.name for each in dataclasses.fields(thing) if each.repr)
+        changed = {name: _mapped(getattr(thing, name), change, name) for name in shown}
+        return dataclasses.replace(thing, **changed)
+    return thing
+
+
 class Secrets:
-    """Those of one program: in its source, its arguments and the environment."""
+    """Those of one program: in its source, its settings, its arguments and the environment."""
 
     def __init__(
         self,
@@ -84,53 +81,107 @@ class Secrets:
         words: Sequence[str] = (),
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        self.has_hidden = False
-        self.values: set[str] = set()
-        self._seen: set[str] = set()
-        self._add(_by_pattern("\n".join([source, *words])))
-        self._add(it for word in words for it in _named(word.split()))
-        self._add(_named(words))
+        self.has_hidden, self.environment = False, environment
+        self._values: set[str] = set()
+        self._names: set[str] = set()  # that the program's code uses
+        self._seen: set[tuple[str, str]] = set()
+        self._waiting: list[tuple[str, str]] = []  # texts with their suffixes
+        self._lock = threading.Lock()
+        self._add(_in_arguments(words))
+        for word in words:
+            self._add(_in_arguments(word.split()))
+            self._scan_later(repr(word))
         for name, value in environment.items():
-            is_read = re.search(rf"[\"']{re.escape(name)}[\"']", source) and value not in source
-            if NAME.search(name) or (is_read and not PLAIN_SETTING.fullmatch(value)):
-                self._add([value], shortest=SHORTEST)
-            self._add(re.findall(OWN_PATTERNS[2], value))
+            if _is_named_secret(name, value):
+                self._add([value], SHORTEST_VARIABLE)
+            self._add(re.findall(PASSWORD_IN_A_URL, value))
+        self._learn_code(source)
 
-    def _add(self, values: Iterable[str], shortest: int = 4) -> None:
+    def _learn_code(self, code: str) -> None:
+        self._scan_later(code)
+        self._names.update(re.findall(r"\w+", STRING_OR_COMMENT.sub(" ", code)))
+        for name in self.environment.keys() & re.findall(r"(?<=[\"'])\w+(?=[\"'])", code):
+            value = self.environment[name]
+            if value not in code and not PLAIN_SETTING.fullmatch(value):
+                self._add([value], SHORTEST_VARIABLE)
+
+    def learn_program(self, program: Program) -> None:
+        for text in program.sources.values():
+            self._learn_code(text.string)
+
+    def learn_settings(self, paths: Iterable[Path]) -> None:
+        """Of these files, those that are settings. Their values may turn up in a message or a result."""
+        for path in paths:
+            if text := named_like_settings(path):
+                self._add(_in_settings(text))
+                self._scan_later(text, path.suffix)
+
+    def _scan_later(self, text: str, suffix: str = ".py") -> None:
+        if (text, suffix) not in self._seen and not NUMBERS.fullmatch(text):
+            self._seen.add((text, suffix))
+            self._waiting.append((text, suffix))
+
+    def catch_up(self) -> None:
+        """Scanning takes time, which can be spent while the program runs."""
+        with self._lock:
+            waiting, self._waiting = self._waiting, []
+            self._add(secrets_in("\n".join(text for text, suffix in waiting if suffix == ".py")))
+            for text, suffix in waiting:
+                if suffix != ".py":
+                    self._add(secrets_in(text, suffix))
+
+    def _add(self, values: Iterable[str], shortest: int = SHORTEST) -> None:
         for value in values:
             if len(value) >= shortest and value != placeholder(value) and not os.path.exists(value):
-                self.values.update({value, repr(value)[1:-1]})
+                self._values = self._values | {value, repr(value)[1:-1]}
 
-    def hide(self, text: str) -> str:
-        if len(text) < 4 or NUMBERS.fullmatch(text):
+    def _replaced(self, text: str, values: Iterable[str]) -> str:
+        if NUMBERS.fullmatch(text):
             return text
-        if text not in self._seen:
-            self._seen.add(text)
-            self._add(_by_pattern(text))
-        for value in sorted((it for it in self.values if it in text), key=len, reverse=True):
-            # A short one may be part of an ordinary word or number.
-            edge = (r"(?<![A-Za-z0-9.])", r"(?![A-Za-z0-9])") if len(value) < 12 else ("", "")
-            text, count = re.subn(re.escape(value).join(edge), placeholder(value), text)
+        for value in sorted((each for each in values if each in text), key=len, reverse=True):
+            pattern = re.escape(value)
+            if len(value) <= LONGEST_WORD:  # It may be part of an ordinary word or number.
+                pattern = rf"(?<![A-Za-z0-9.]){pattern}(?![A-Za-z0-9])"
+            text, count = re.subn(pattern, placeholder(value), text)
             self.has_hidden |= bool(count)
         return text
 
+    def _replaced_in_code(self, code: str) -> str:
+        code = STRING_OR_COMMENT.sub(lambda found: self._replaced(found[0], self._values), code)
+        return self._replaced(
+            code, (each for each in self._values - self._names if not each.isdigit())
+        )
+
+    def hide(self, text: str) -> str:
+        self._scan_later(text)
+        self.catch_up()
+        return self._replaced(text, self._values)
+
     def hide_in_code(self, code: str) -> str:
         """A password that is an ordinary word may be the name of a variable too."""
-        self._add(_by_pattern(code))
-        return STRING_OR_COMMENT.sub(lambda found: self.hide(found[0]), code)
+        self._scan_later(code)
+        self.catch_up()
+        return self._replaced_in_code(code)
+
+    def is_in(self, code: str) -> bool:
+        """Whether this line holds a secret. Asking hides nothing."""
+        had_hidden, hidden = self.has_hidden, self.hide_in_code(code)
+        self.has_hidden = had_hidden
+        return hidden != code
 
     def hide_within(self, thing: Thing) -> Thing:
         """In every string of nested dataclasses and containers."""
-        found: Any = thing
-        if isinstance(thing, str):
-            found = self.hide(thing)
-        elif isinstance(thing, dict):
-            found = {key: self.hide_within(it) for key, it in thing.items()}
-        elif isinstance(thing, list | tuple):
-            found = getattr(thing, "_make", type(thing))(map(self.hide_within, thing))
-        elif dataclasses.is_dataclass(thing) and not isinstance(thing, type):
-            shown = (it.name for it in dataclasses.fields(thing) if it.repr)
-            found = dataclasses.replace(
-                thing, **{it: self.hide_within(getattr(thing, it)) for it in shown}
-            )
-        return found  # type: ignore[no-any-return]
+
+        def noted(text: str, field: str) -> str:
+            self._scan_later(text)
+            return text
+
+        def hidden(text: str, field: str) -> str:
+            if field in QUOTED_CODE:
+                return self._replaced_in_code(text)
+            return self._replaced(text, self._values)
+
+        _mapped(thing, noted)
+        self.catch_up()
+        changed: Thing = _mapped(thing, hidden)
+        return changed

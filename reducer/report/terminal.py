@@ -72,11 +72,15 @@ class Terminal(Progress):
 
     def beat(self) -> None:
         while not self.done.wait(HEARTBEAT_SECONDS):
-            self.say(self.status())
+            self.show(self.status())
 
     def say(self, text: str, style: str = "") -> None:
+        self.show(self.hide(text), style)
+
+    def show(self, text: str, style: str = "") -> None:
+        """For text that holds no secret."""
         # Control characters in the user's text must not reach the terminal as commands.
-        self.console.print(Text(printable(self.hide(text)), style))
+        self.console.print(Text(printable(text), style))
 
     def status(self) -> str:
         elapsed, executions = time.monotonic() - self.began, self.executions()
@@ -100,7 +104,7 @@ class Terminal(Progress):
     def stage(self, name: str) -> None:
         self.stage_name, self.pass_name, self.passes_done = name, "", int
         if self.live is None:
-            self.say(self.status())
+            self.show(self.status())
 
     def follow(self, passes_done: Callable[[], int], of: int | None) -> None:
         self.passes_done, self.last_pass, self.stage_began = passes_done, of, time.monotonic()
@@ -119,7 +123,7 @@ class Terminal(Progress):
                 "\n".join(lines).rstrip(), "python", theme="ansi_dark", padding=(0, 2)
             )
         if self.verbose:
-            self.say(self.status(), "dim")
+            self.show(self.status(), "dim")
 
     def show_notice(self, text: str) -> None:
         self.say(f"note: {text}", "yellow")
@@ -151,7 +155,7 @@ class Terminal(Progress):
         self.say("")
         self.say(f"A fix that was run: {fix.remedy}", "bold")
         for line in fix.diff.splitlines():
-            self.say(line.expandtabs(), DIFF_STYLES.get(line[0], ""))
+            self.show(line.expandtabs(), DIFF_STYLES.get(line[:1], ""))
         self.say(f"{fix.checked} {fix.compared}")
         if later := fix.later_failure:
             self.say(f"A separate failure comes later, at {COLOUR.sub('', later)[:300]}", "yellow")

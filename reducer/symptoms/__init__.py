@@ -8,7 +8,7 @@ from typing import Literal
 
 from reducer.runner.outcome import Outcome
 from reducer.symptoms.base import Finding, Symptom
-from reducer.symptoms.checks import Check
+from reducer.symptoms.checks import CHECKS, Check
 
 Match = Literal["cause", "site", "node", "message"]  # how much of a finding a result must keep
 
@@ -46,8 +46,13 @@ class Wanted:
     error: str | None = None
     signal: str | None = None
     hang: float | None = None
-    check: str | None = None
+    checks: tuple[str, ...] = ()  # as they were named, so perhaps `all`
     steps: int = 1000  # backward passes that a check watches
+
+    @property
+    def watched(self) -> tuple[str, ...]:
+        """The checks to make, the most harmful first."""
+        return tuple(name for name in CHECKS if name in self.checks or "all" in self.checks)
 
     def find(self, outcome: Outcome) -> Finding | None:
         found = failure_of(outcome)

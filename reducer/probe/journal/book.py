@@ -10,6 +10,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from .. import PACKAGE, frames
+from ..identities import identity_of
 from ..record import sites
 from ..record.events import key_of
 from ..wire.journal import Datum, Details, Entry, Order
@@ -64,7 +65,7 @@ class Book:
         self._writes: dict[int, int] = {}  # by storage
         self._sites: dict[Any, int] = {}
         self._modules: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self.names: dict[int, str] = {}  # of parameters, by their key
+        self.names: dict[int, str] = {}  # of parameters, by identity
 
     def site(self, frame: FrameType | None) -> int:
         return self._number_of(sites.at(frame).site.stack)
@@ -103,7 +104,9 @@ class Book:
                 kind, at = type(module).__name__, self.module_number(module)
                 if at >= 0:
                     self.details.modules[at] = f"{name} ({kind})" if name else kind
-            self.names.update({key_of(it): name for name, it in outermost.named_parameters()})
+            self.names.update(
+                {identity_of(tensor): name for name, tensor in outermost.named_parameters()}
+            )
         return number
 
     def add(self, kind: str, name: str, inputs: tuple[int, ...] = (), site: int = -1) -> Entry:

@@ -8,6 +8,7 @@ from typing import IO, Any, Callable
 
 import torch
 
+from ..identities import identity_of
 from ..record.events import key_of, tensors_in
 from ..watch import steps
 from ..wire import dumps
@@ -51,7 +52,7 @@ class Keeper:
             self.step.yields.append(Yield(kind, key, fingerprint, number))
 
     def _number_of(self, parameter: Any) -> int:
-        key = key_of(parameter)
+        key = identity_of(parameter)
         if key not in self.parameters:
             self.parameters[key] = number = len(self.parameters)
             self.book.details.parameters[number] = self.book.names.get(key, "")
@@ -108,7 +109,9 @@ class Keeper:
         if not any(it.kind in ("gradient", "loss") for it in self.step.yields) and not self.begun:
             self.calls.is_off = bool(self.calls.problem)
             return  # A subclass's `super().step()` has told of it already.
-        stepped = [it for it in steps.parameters_of(optimizer) if key_of(it) in self.parameters]
+        stepped = [
+            it for it in steps.parameters_of(optimizer) if identity_of(it) in self.parameters
+        ]
         for parameter in stepped:
             self.book.changes.jitter(parameter, self.book.step)
         updates.end(self.book, optimizer, self.begun or [])

@@ -6,6 +6,7 @@ import collections
 import functools
 import inspect
 import sys
+import weakref
 import zlib
 from typing import Any, Callable
 
@@ -47,7 +48,7 @@ class Collectives:
     ) -> None:
         self.journal, self.on_made = journal, on_made
         self.backward_site = 0  # while a pass runs
-        self._groups: dict[str, int] = {}
+        self._groups: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._counts: dict[int, int] = collections.defaultdict(int)
         library = torch.library.Library("c10d", "IMPL")
         after = torch._C._dispatch_keyset_full_after(getattr(torch._C.DispatchKey, KEY))
@@ -69,14 +70,13 @@ class Collectives:
         known = torch.distributed.distributed_c10d._world.pg_group_ranks.get(group)
         if known is None:  # It was made by hand, so its ranks are not known.
             return 0
-        name = f"{group.group_name}:{id(group)}"
-        if name not in self._groups:
+        if group not in self._groups:
             members = sorted(known)
-            self._groups[name] = (
+            self._groups[group] = (
                 zlib.crc32(repr((group.group_name, members)).encode()) % (1 << 22) + 1
             )
-            file.note("group", self._groups[name], members)
-        return self._groups[name]
+            file.note("group", self._groups[group], members)
+        return self._groups[group]
 
     def _kernel(
         self,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import threads
+from ..identities import identity_of
 from .callback import Callback
 
 RECURRENT = ("RNN", "LSTM", "GRU", "RNNCell", "LSTMCell", "GRUCell")
@@ -140,23 +141,23 @@ def install(regions: Any) -> None:
     models: dict[int, Parallel] = {}
 
     def parallel(__original: Any, __model: Any, *args: Any, **kwargs: Any) -> Any:
-        if id(__model) not in models:
-            models[id(__model)] = Parallel(__model, Callback(recorder, None, "forward"))
+        if identity_of(__model) not in models:
+            models[identity_of(__model)] = Parallel(__model, Callback(recorder, None, "forward"))
         held = list(__model.module.parameters())
 
         def call(*args: Any, **kwargs: Any) -> Any:
             del kwargs[HELD]
             return __original(__model, *args, **kwargs)
 
-        models[id(__model)].callback.owner = recorder.count + 1
+        models[identity_of(__model)].callback.owner = recorder.count + 1
         return recorder.record(
-            models[id(__model)], DDP, "wrapped", args, {**kwargs, HELD: held}, call
+            models[identity_of(__model)], DDP, "wrapped", args, {**kwargs, HELD: held}, call
         )
 
     def parallel_body(__original: Any, __model: Any, *args: Any, **kwargs: Any) -> Any:
-        if id(__model) not in models or threads.current().running is None:
+        if identity_of(__model) not in models or threads.current().running is None:
             return __original(__model, *args, **kwargs)
-        callback = models[id(__model)].callback
+        callback = models[identity_of(__model)].callback
         callback.function = functools.partial(__original, __model)
         try:
             return callback(*args, **kwargs)

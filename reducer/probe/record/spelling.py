@@ -18,12 +18,13 @@ NAMESPACES = (
 
 
 @functools.lru_cache(maxsize=None)
-def _public_names() -> dict[int, str]:
-    names: dict[int, str] = {}
+def _public_names() -> dict[int, tuple[str, object]]:
+    """By address. Each function is kept too, so that its address stays its own."""
+    names: dict[int, tuple[str, object]] = {}
     for namespace in NAMESPACES:
         for name, function in vars(sys.modules.get(namespace, math)).items():
             if callable(function) and id(function) not in names:
-                names[id(function)] = f"{namespace}.{name}"
+                names[id(function)] = (f"{namespace}.{name}", function)
     return names
 
 
@@ -40,7 +41,7 @@ def spell(function: Any, name: str) -> str | None:
     if getattr(torch.Tensor, name, None) is function or "Tensor" in _owner(function):
         return "." + name
     if id(function) in _public_names():
-        return _public_names()[id(function)]
+        return _public_names()[id(function)][0]
     if custom_operator(function):  # It has only one overload.
         return ".".join(["torch.ops", *str(function).split(".")[:2]])
     if type(function).__module__ == "torch._ops":

@@ -57,9 +57,7 @@ def restrict_server(writable: Sequence[str], removable: str) -> None:
 
 
 def restrict_run(place: Place) -> None:
-    # Landlock cannot tell a new file from one that was there, so staged data closes all of it.
-    is_closed = bool(place.staged) and not place.reaches_services
-    devices = [it for it in DEVICES if not (is_closed and it == "/dev/shm")]
+    devices = [path for path in DEVICES if not (place.lacks_shared_memory and path == "/dev/shm")]
     ports: Iterable[int] | None = None
     if not place.reaches_services and not place.has_namespaces:
         ports = set(range(1 << 16)).difference(place.taken_ports) if place.uses_ports else ()

@@ -20,10 +20,10 @@ from typing import Any, Callable
 from .. import imports
 from ..notes import note
 from ..wire.job import Request
-from . import confine, memory_maps, redirect
+from . import confine, memory_maps, shared_memory
 from .mounts import is_within
 from .reach import Reach, refuse
-from .redirect import WRITE_FLAGS
+from .redirect import WRITE_FLAGS, Redirect
 
 STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/")
 F_GETPATH = 50  # macOS
@@ -72,7 +72,7 @@ class Guard:
         self.reach = Reach(self.place, self.is_own, on_effect)
         self.read: set[str] = set()
         self.copying = False
-        self.redirect: Callable[[Any, bool], Any] = lambda path, writes: path
+        self.redirect = Redirect(self.place)
         self.checks: dict[str, Callable[..., None]] = {
             name: functools.partial(self.on_paths, places) for name, places in PATH_EVENTS.items()
         }
@@ -91,11 +91,21 @@ class Guard:
         return self.is_own(real) or any(is_within(real, it) for it in self.place.views)
 
     def check_write(self, path: Any, folder: Any = None, follow: bool = True) -> None:
+        """An error in here is a refusal, so that it is never taken for the program's failure."""
         if self.copying:
             return
+        try:
+            with self.redirect.paused():
+                refused = self._refused(path, folder, follow)
+        except OSError:
+            refused = str(path)
+        if refused is not None:
+            refuse("write", refused)
+
+    def _refused(self, path: Any, folder: Any, follow: bool) -> str | None:
         name = path_of(path) if isinstance(path, int) else os.fsdecode(path)
         if name.startswith(STREAMS) and ".." not in name:
-            return
+            return None
         base = path_of(folder) if isinstance(folder, int) and folder >= 0 else os.getcwd()
         name = os.path.join(base, name).rstrip(os.sep) or os.sep
         parent, last = os.path.split(name)
@@ -104,8 +114,7 @@ class Guard:
         self.on_effect(name)
         self.own(name if follow else parent)
         real = os.path.realpath(name) if follow else os.path.join(os.path.realpath(parent), last)
-        if not self.allows(real):
-            refuse("write", real)
+        return None if self.allows(real) else real
 
     def own(self, path: str) -> None:
         """Replace each link on `path` that leads out of the scratch folder by a private copy."""
@@ -264,6 +273,8 @@ def install(request: Request, on_effect: Callable[[str], None]) -> None:
     else:
         guard.patch_without_audit_events()
     if request.place.redirects:
-        guard.redirect = redirect.install(request.place)
+        guard.redirect.install()
+    if request.place.lacks_shared_memory:
+        shared_memory.install(os.path.join(request.place.folder, "t"))
     imports.when_imported("torch", guard.guard_native_saves)
     imports.when_imported("numpy", lambda it: memory_maps.install(it, request.place.folder))

@@ -12,13 +12,14 @@ import functools
 import io
 import os
 import shutil
-from typing import Any
+import threading
+from typing import Any, Iterator
 
 from ..wire.job import Place
 from .mounts import is_within
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-READING = ("stat", "lstat", "access", "listdir", "scandir")
+READING = ("stat", "lstat", "access", "listdir", "scandir", "readlink")
 WRITING = ("mkdir", "remove", "unlink", "rmdir", "utime", "chmod", "truncate")
 
 
@@ -27,49 +28,62 @@ class Redirect:
         self.place = place
         self.left_alone = (os.path.dirname(place.folder), *place.writable, "/dev", "/proc", "/sys")
         self.written: set[str] = set()
-        self.is_busy = False
+        self.is_installed = False
+        self._pausing: set[int] = set()  # threads
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """In the block, this thread sees files where they really are."""
+        thread = threading.get_ident()
+        is_outermost = thread not in self._pausing
+        self._pausing.add(thread)
+        try:
+            yield
+        finally:
+            if is_outermost:
+                self._pausing.discard(thread)
 
     def __call__(self, path: Any, writes: bool) -> Any:
-        if self.is_busy or not isinstance(path, (str, os.PathLike)):
+        is_active = self.is_installed and threading.get_ident() not in self._pausing
+        if not is_active or not isinstance(path, (str, os.PathLike)):
             return path
+        with self.paused():
+            return self._moved(path, writes)
+
+    def _moved(self, path: Any, writes: bool) -> Any:
         place, name = self.place, os.path.normpath(os.fsdecode(path))
-        if not os.path.isabs(name) or any(is_within(name, it) for it in self.left_alone):
-            if not any(is_within(name, it) for it in place.staged):
+        if not os.path.isabs(name) or any(is_within(name, own) for own in self.left_alone):
+            if not any(is_within(name, staged) for staged in place.staged):
                 return path
         copy = place.copy_of(name)
-        if not any(is_within(name, it) for it in self.written):
+        if not any(is_within(name, written) for written in self.written):
             if not writes or os.path.isdir(name):
                 return copy if writes and os.path.lexists(copy) else path
             self.written.add(name)
-            self.is_busy = True
             with contextlib.suppress(OSError):  # The call itself reports what is wrong.
                 if os.path.isdir(os.path.dirname(name)):
                     os.makedirs(os.path.dirname(copy), exist_ok=True)
                 if not os.path.lexists(copy):
                     shutil.copyfile(name, copy)
-            self.is_busy = False
         return copy
 
-
-def install(place: Place) -> Redirect:
-    redirect = Redirect(place)
-
-    def wrap(owner: Any, name: str, paths: int, writes: Any) -> None:
+    def _wrap(self, owner: Any, name: str, paths: int, writes: Any) -> None:
         original = getattr(owner, name)
 
         def redirected(*args: Any, **kwargs: Any) -> Any:
-            moved = [redirect(it, writes(*args, **kwargs)) for it in args[:paths]]
+            moved = [self(path, writes(*args, **kwargs)) for path in args[:paths]]
             return original(*moved, *args[paths:], **kwargs)
 
-        setattr(
-            owner, name, functools.partial(redirected)
-        )  # Like a built-in, it binds to no class.
+        setattr(owner, name, functools.partial(redirected))  # Like a built-in, it is never bound.
 
-    for name in (*READING, *WRITING):
-        wrap(os, name, 1, lambda *_, writes=name in WRITING, **__: writes)
-    for name in ("rename", "replace"):
-        wrap(os, name, 2, lambda *_, **__: True)
-    wrap(os, "open", 1, lambda path, flags, *_, **__: bool(flags & WRITE_FLAGS))
-    for owner in (builtins, io):
-        wrap(owner, "open", 1, lambda file, mode="r", *_, **__: bool(set(mode) & set("wax+")))
-    return redirect
+    def install(self) -> None:
+        self.is_installed = True
+        for name in (*READING, *WRITING):
+            self._wrap(os, name, 1, lambda *_, writes=name in WRITING, **__: writes)
+        for name in ("rename", "replace"):
+            self._wrap(os, name, 2, lambda *_, **__: True)
+        self._wrap(os, "open", 1, lambda path, flags, *_, **__: bool(flags & WRITE_FLAGS))
+        for owner in (builtins, io):
+            self._wrap(
+                owner, "open", 1, lambda file, mode="r", *_, **__: bool(set(mode) & set("wax+"))
+            )

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 ENDS_ANY_RUN = ("nan", "no-grad")  # With several checks, the run goes on after the others.
 
+_inconclusive: set[str] = set()
+
 
 def has_recorder() -> bool:
     return session.instruments is not None and session.instruments.recorder is not None
@@ -86,13 +88,21 @@ def ask_for_a_record(check: str, message: str, backward_pass: int) -> None:
 
 
 def checked(check: str) -> None:
-    session.findings.checked[check] = session.findings.checked.get(check, 0) + 1
+    if check not in _inconclusive:
+        session.findings.checked[check] = session.findings.checked.get(check, 0) + 1
 
 
 def unchecked(check: str, what: str) -> None:
     said = session.findings.unchecked.setdefault(check, [])
     if what not in said and len(said) < 5:
         said.append(what)
+
+
+def inconclusive(check: str, why: str) -> None:
+    """What this check has seen so far is no ground for an all-clear."""
+    unchecked(check, why)
+    _inconclusive.add(check)
+    session.findings.checked.pop(check, None)
 
 
 def left_out(check: str, event: Event, why: str) -> None:

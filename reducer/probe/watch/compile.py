@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from .. import imports
+from ..wire.report import Report
 from . import alarms, python_state, steps
 
 CHECK = "compile"
@@ -282,3 +283,11 @@ def start() -> None:
     imports.when_imported("torch", _install)
     # So that dropout draws the masks that eager mode does.
     imports.when_imported("torch._inductor.config", lambda it: setattr(it, "fallback_random", True))
+
+
+def finish(report: Report) -> None:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    if dynamo and dynamo.counters["stats"]["unique_graphs"] and CHECK not in report.checked:
+        alarms.unchecked(
+            CHECK, "code was compiled, but no call of it was seen, as after `Module.compile()`"
+        )

@@ -85,7 +85,7 @@ def _look() -> Alarm | None:
             ]
             holders += [(entry, tensor, old)] if old else []
     if not holders:
-        alarms.unchecked(
+        alarms.inconclusive(
             CHECK, "old graph nodes stay alive, but no tensor that holds them was found"
         )
         return None
@@ -144,6 +144,6 @@ def start() -> None:
 
 def finish(report: Report) -> None:
     if 0 < _count[0] < FEWEST:  # A helper process takes no step at all.
-        alarms.unchecked(CHECK, f"growth shows only over {FEWEST} steps or more")
+        alarms.inconclusive(CHECK, f"growth shows only over {FEWEST} steps or more")
     elif alarms.has_recorder() and not alarms.has_rung(CHECK):
         report.alarms.extend(filter(None, [_look()]))

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from .. import imports, threads
+from ..identities import identity_of
 from ..wire.report import Alarm, Report
 from . import alarms, samples, skipped_steps, steps
 
@@ -70,7 +71,7 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
         while first in _edges:
             first = _edges[first]
         call = getattr(first.metadata.get("traceback_"), "call", None)
-        _makers.setdefault(id(node.variable), (threads.current().running, call))
+        _makers.setdefault(identity_of(node.variable), (threads.current().running, call))
     _edges.clear()
     if fills_grad and not steps.has_optimizer:
         _check(steps.leaves_of(roots))
@@ -80,7 +81,9 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
 
 def _bad_gradient(parameter: Any) -> Alarm:
     # Under FSDP, or with master weights, backward fills the gradient of another tensor.
-    backward, forward = _makers.get(id(parameter), next(iter(_makers.values()), (None, None)))
+    backward, forward = _makers.get(
+        identity_of(parameter), next(iter(_makers.values()), (None, None))
+    )
     if backward is None and alarms.is_recording() and alarms.recorder().passes:
         backward = alarms.recorder().passes[-1]
     return _alarm(

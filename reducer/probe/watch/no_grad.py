@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from .. import imports, session, threads
+from ..identities import identity_of
 from ..wire.report import Alarm, Report
 from . import alarms, plain_values, steps, withheld
 from .ways import Break, Ways
@@ -97,7 +98,7 @@ def _check(parameters: list[Any]) -> None:
     alarms.checked(CHECK)
     ways: list[Ways] = []
     for parameter in (it for it in parameters if it.requires_grad and _has_elements(it)):
-        key, grad = id(parameter), parameter.grad
+        key, grad = identity_of(parameter), parameter.grad
         if grad is not None and (key in _learned or grad.is_sparse or grad.any()):
             _learned.add(key)
             _suspects.pop(key, None)
@@ -138,7 +139,7 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
     if fills_grad and steps.passes <= PASSES_WALKED:
         parameter = sys.modules["torch"].nn.Parameter
         _reached.update(
-            id(it)
+            identity_of(it)
             for it in steps.leaves_of(roots)
             if isinstance(it, parameter) and it.grad is not None
         )
@@ -192,8 +193,9 @@ def _note_builders() -> None:
     for record in list(alarms.recorder().modules.records.values()):
         module = record()
         if module is not None and record.built:
-            for parameter in vars(module).get("_parameters", {}).values():
-                _builders[id(parameter)] = (record.kind.__name__, *record.built[0][:2])
+            held = vars(module).get("_parameters", {}).values()
+            for parameter in (each for each in held if each is not None):
+                _builders[identity_of(parameter)] = (record.kind.__name__, *record.built[0][:2])
 
 
 def _named(keys: list[int]) -> str:

@@ -131,7 +131,6 @@ class Rank:
         if self.is_ranked and (self.order.is_dense or is_due(file.step)):
             self.replicas.add_optimizer(file, optimizer, site)
             self.replicas.sample(file, "value")
-            session.findings.checked["ranks"] = file.step + 1
         if self.order.is_close:
             self.replicas.sample(file, "applied")
         if file.step == self.order.last_step:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -21,6 +22,16 @@ def of(tensor: Any) -> tuple[float, ...] | None:
 
 def is_filled(sample: tuple[float, ...] | None) -> bool:
     return sample is not None and sample[-1] > 0
+
+
+def is_scaled_or_clamped(before: tuple[float, ...] | None, after: tuple[float, ...] | None) -> bool:
+    """Whether `after` is what `before` becomes under one factor, or one upper bound."""
+    if before is None or after is None or not is_filled(before):
+        return before == after
+    factor, bound = after[-1] / before[-1], max(after[:-1], default=0)
+    pairs = list(zip(before[:-1], after[:-1]))
+    is_scaled = all(math.isclose(old * factor, new, rel_tol=0.02) for old, new in pairs)
+    return is_scaled or all(min(old, bound) == new for old, new in pairs)
 
 
 def spread(items: list[Any], most: int) -> list[Any]:

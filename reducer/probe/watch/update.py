@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from .. import session
+from ..identities import identity_of
 from ..wire.report import Alarm, Report, Suspicion
 from ..wire.trace import Stack
 from . import alarms, dropped_passes, samples, stale_weights, steps, suspicions
@@ -54,23 +55,34 @@ class Watched:
             if before != self.gradients and any(map(samples.is_filled, self.gradients)):
                 self.fillers.append(place)
 
+    def _applies_what_backward_left(self) -> bool:
+        """Clipped, unscaled or averaged over ranks, they still hold the old ones. Assigned, they do not."""
+        now = self.look()
+        if not any(map(samples.is_filled, now)):
+            return False
+        if all(map(samples.is_scaled_or_clamped, self.gradients, now)) or _has_other_ranks():
+            return True
+        why = "whether old gradients add up, since they are replaced between backward and the step"
+        alarms.unchecked(CHECK, why)
+        return False
+
     def before_step(self) -> None:
         self.stepped = self.stepped or alarms.here()
         self.dropping.before_step()
         for parameter in (it for it in self.parameters() if it.grad is not None):
-            if id(parameter) not in self.with_gradient and samples.is_filled(
+            if identity_of(parameter) not in self.with_gradient and samples.is_filled(
                 samples.of(parameter.grad)
             ):
-                self.with_gradient.add(id(parameter))
-        if self.still_holds_old and self.fillers and any(map(samples.is_filled, self.look())):
+                self.with_gradient.add(identity_of(parameter))
+        if self.still_holds_old and self.fillers and self._applies_what_backward_left():
             self.steps_without_clearing += 1
         if not self.steps:
-            self.first_values = {id(it): samples.of(it) for it in self.parameters()}
+            self.first_values = {identity_of(it): samples.of(it) for it in self.parameters()}
 
     def after_step(self) -> None:
         self.steps += 1
         self.sampled = samples.spread(
-            [it for it in self.parameters() if id(it) in self.with_gradient], MOST_SAMPLED
+            [it for it in self.parameters() if identity_of(it) in self.with_gradient], MOST_SAMPLED
         )
         # Once they have been cleared, the habit is broken for good.
         is_unbroken = self.steps_without_clearing == self.steps - 1
@@ -89,12 +101,18 @@ _stepping: list[Any] = []
 _makers: dict[int, tuple[int, Stack, Stack]] = {}  # of a parameter: its number, maker and freezer
 
 
+def _has_other_ranks() -> bool:
+    distributed = sys.modules["torch"].distributed
+    is_started = distributed.is_available() and distributed.is_initialized()
+    return bool(is_started and distributed.get_world_size() > 1)
+
+
 def _origin(parameter: Any) -> tuple[int, Stack, Stack]:
     entry = alarms.recorder().ledger.entry_of(parameter)
     write = entry.storage.last_write
     frozen = write.site.stack if write and write.name.startswith("requires_grad") else ()
     made = entry.maker.site.stack if entry.maker else ()
-    return _makers.setdefault(id(parameter), (entry.number, made, frozen))
+    return _makers.setdefault(identity_of(parameter), (entry.number, made, frozen))
 
 
 def _on_optimizer(optimizer: Any) -> None:
@@ -114,8 +132,8 @@ def _after_backward(roots: Any, fills_grad: bool) -> None:
     if steps.passes <= PASSES_WALKED or not any(it.with_gradient for it in _watched.values()):
         parameter = sys.modules["torch"].nn.Parameter
         for leaf in (it for it in steps.leaves_of(roots) if isinstance(it, parameter)):
-            if id(leaf) not in _reached and samples.is_filled(samples.of(leaf.grad)):
-                _reached[id(leaf)] = (leaf, samples.of(leaf))
+            if identity_of(leaf) not in _reached and samples.is_filled(samples.of(leaf.grad)):
+                _reached[identity_of(leaf)] = (leaf, samples.of(leaf))
                 _origin(leaf)
     for key, watched in _watched.items():
         count = len(watched.fillers)
@@ -174,7 +192,7 @@ def _alarm(form: str, message: str, watched: Watched, **places: Stack) -> Alarm:
 
 def _strays() -> list[Any]:
     """Parameters that get gradients, are in no optimizer, and are not updated by hand either."""
-    held = {id(it) for watched in _watched.values() for it in watched.parameters()}
+    held = {identity_of(it) for watched in _watched.values() for it in watched.parameters()}
     return [
         it for key, (it, values) in _reached.items() if key not in held and samples.of(it) == values
     ]
@@ -184,7 +202,9 @@ def _replaced(watched: Watched) -> Alarm | None:
     idle = [
         it
         for it in watched.parameters()
-        if it.requires_grad and id(it) not in watched.with_gradient and id(it) not in _reached
+        if it.requires_grad
+        and identity_of(it) not in watched.with_gradient
+        and identity_of(it) not in _reached
     ]
     later = [it for it in _strays() if _origin(it)[0] > watched.number]
     found = [it for it in later if any(old.dim() == it.dim() for old in idle)]
@@ -198,7 +218,7 @@ def _idle(watched: Watched) -> Alarm | None:
     held = watched.parameters()
     if watched.with_gradient or not held:
         return None
-    if any(id(it) in _reached for it in held):
+    if any(identity_of(it) in _reached for it in held):
         return _alarm("cleared", "the gradients are cleared between backward and the step", watched)
     if not any(it.requires_grad for it in held):
         found = _alarm(
@@ -231,8 +251,8 @@ def _unmoved(watched: Watched) -> Alarm | None:
     """A rate that is tiny beside the weights may move nothing yet, as in a warm-up."""
     found = []
     for group in watched.optimizer.param_groups:
-        for parameter in (it for it in group["params"] if id(it) in watched.with_gradient):
-            first = watched.first_values.get(id(parameter))
+        for parameter in (it for it in group["params"] if identity_of(it) in watched.with_gradient):
+            first = watched.first_values.get(identity_of(parameter))
             is_able = (
                 first
                 and parameter.element_size() > 2
@@ -305,10 +325,10 @@ def finish(report: Report) -> None:
     found = None if alarms.has_rung(CHECK) else _finding()
     report.alarms += [found] if found else []
     pairs = [
-        (it, watched.first_values[id(it)])
+        (it, watched.first_values[identity_of(it)])
         for watched in _watched.values()
         for it in watched.parameters()
-        if it.requires_grad and id(it) in watched.first_values
+        if it.requires_grad and identity_of(it) in watched.first_values
     ]
     report.counts.update(
         trained=len(pairs) + len(_strays()),
@@ -339,4 +359,4 @@ def finish(report: Report) -> None:
         )
         suspicions.add(Suspicion("no step", watched.built, text))
     if 0 < max((it.steps for it in _watched.values()), default=0) < FEWEST:
-        alarms.unchecked(CHECK, f"a habit of the loop shows only over {FEWEST} steps or more")
+        alarms.inconclusive(CHECK, f"a habit of the loop shows only over {FEWEST} steps or more")

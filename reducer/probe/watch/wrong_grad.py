@@ -274,7 +274,7 @@ class Comparison:
         (number, analytic, numeric), (form, event) = found, self.culprit()
         message = _slopes(analytic, numeric)
         if event is None:
-            alarms.unchecked(CHECK, f"{message}, but no call could be shown to be at fault")
+            alarms.inconclusive(CHECK, f"{message}, but no call could be shown to be at fault")
             return None
         marks = {"raised": self.backward, "culprit": event}
         assumed = broken_assumption(event) if form == "operator" else ""

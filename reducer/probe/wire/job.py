@@ -80,6 +80,11 @@ class Place:
     staged: tuple[str, ...] = ()  # the user's entries in a /dev/shm that is not the run's own
     server: int = 0
 
+    @property
+    def lacks_shared_memory(self) -> bool:
+        """Landlock cannot tell a new file from one that was there, so staged data closes all of it."""
+        return bool(self.staged) and not self.reaches_services
+
     def copy_of(self, path: str) -> str:
         inner = os.path.relpath(path, self.users_root)
         if inner.split(os.sep)[0] == os.pardir:

@@ -1,0 +1,54 @@
+"""End a check or a comparison that has no result: with the right status, and with its JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from reducer.errors import NoAnswer, NoFailure, NothingFound
+from reducer.pipeline.outputs import Outputs
+from reducer.result import FORMAT
+
+
+def _write(outputs: Outputs, account: dict[str, Any]) -> None:
+    blank: dict[str, Any] = {
+        "format": FORMAT,
+        "program": None,
+        "guilty": None,
+        "suspects": [],
+        "checked": {},
+        "not_checked": {},
+        "complete": False,
+        "no_answer": None,
+    }
+    outputs.write_json(outputs.secrets.hide_within(blank | account))
+
+
+@contextmanager
+def accounted_for(outputs: Outputs) -> Iterator[None]:
+    """Only a run that has looked may say that there is nothing. Any other end is no answer."""
+    try:
+        yield
+    except NothingFound as nothing:
+        _write(outputs, nothing.account)
+        raise
+    except NoFailure as reason:
+        account = reason.account if isinstance(reason, NoAnswer) else {}
+        _write(outputs, account | {"no_answer": str(reason), "complete": False})
+        raise NoAnswer(str(reason), reason.ending, account) from None
+
+
+def joined(
+    first: NothingFound | NoAnswer, second: NothingFound | NoAnswer
+) -> NothingFound | NoAnswer:
+    """Of two checks that were made in runs of their own."""
+    account = second.account | first.account
+    for key in ("checked", "not_checked"):
+        account[key] = first.account.get(key, {}) | second.account.get(key, {})
+    account["complete"] = all(each.account.get("complete") for each in (first, second))
+    if isinstance(first, NoAnswer):
+        return NoAnswer(f"{first}\n{second}", first.ending, account)
+    if isinstance(second, NoAnswer):
+        return NoAnswer(f"{second}\nIn the other checks, {first}", second.ending, account)
+    return NothingFound(f"{first}\n{second}", account)
