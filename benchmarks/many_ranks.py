@@ -57,7 +57,7 @@ def simulate(folder, world):
 
 def compare(folder):
     began = time.monotonic()
-    journals = reading.latest_of(Journal.all_in(Path(folder)))
+    journals = Journal.all_in(Path(folder))
     verdict = reading.of_failure(journals)
     assert verdict.views[0].ranks == [len(journals) - 3], verdict.summary
     seconds, peak = time.monotonic() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

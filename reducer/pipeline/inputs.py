@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
 from collections.abc import Callable
@@ -49,7 +50,7 @@ class Input:
             self.program = Program({}, ("-m", request.module or "", *request.args))
         elif file.suffix == ".rec":
             self.recording, self.program = (
-                _recording_at(request.folder / file),
+                _recording_at(request.folder / file, ui),
                 Program({}, ("recording",), ()),
             )
             ui.notice("reducing a recording runs code from it, confined")
@@ -155,12 +156,28 @@ class Input:
         return program, observer.observe(program)
 
 
-def _recording_at(path: Path) -> Recording:
+def _recording_at(path: Path, ui: Progress) -> Recording:
     """If the recorder was killed with its job, the ranks' journals are still there."""
-    if not path.exists() and folder_for(path).is_dir():
+    saved_at = path.stat().st_mtime if path.exists() else 0.0
+    later = [
+        other
+        for other in path.parent.glob(f"{glob.escape(path.stem)}.[0-9]*.rec")
+        if path.exists() and other.stat().st_mtime > saved_at
+    ]
+    if later:
+        newest = max(later, key=lambda other: other.stat().st_mtime)
+        ui.notice(f"{path.name} is not the latest recording here; {newest.name} is")
+    elif folder_for(path).is_dir():
         from reducer.pipeline.job_journals import JobJournals, recording_of
 
-        if verdict := JobJournals(folder_for(path), "").verdict(True, False):
+        journals = JobJournals.left_behind(folder_for(path), saved_at)
+        is_over = journals is not None and not (path.exists() and journals.is_still_running())
+        if journals and is_over and (verdict := journals.verdict(True, False)):
+            if path.exists():
+                ui.notice(
+                    f"a later job has left its journals, so they are read in place of {path.name}; "
+                    "to reduce that earlier recording, rename it"
+                )
             return recording_of(verdict, "")
     return read(path)
 

@@ -16,7 +16,7 @@ from reducer.probe.wire.report import Report
 from reducer.program import load
 from reducer.program.program import Program
 from reducer.program.text import Text
-from reducer.ranks import choices, reading
+from reducer.ranks import choices, jobs, reading
 from reducer.ranks.journal import Journal
 from reducer.ranks.verdict import Verdict
 from reducer.recording import no_values
@@ -24,51 +24,73 @@ from reducer.recording.file import Recording
 from reducer.report.secrets import Secrets
 from reducer.symptoms.base import Finding
 
-STILL_RUNNING, PATIENCE = 1.0, 10  # seconds; another machine's ranks end a little later
+STILL_RUNNING, PATIENCE = 1.5, 10  # seconds; another machine's ranks end a little later
+
+
+def _is_running(journal: Journal) -> bool:
+    return journal.ending is None and journal.last_seen > time.time() - STILL_RUNNING
 
 
 @dataclass
 class JobJournals:
     folder: Path
-    owner: str  # of those that this machine's command has left; empty: the latest job's
+    owner: str  # tells the journals of this machine's command from others'
     began: float = 0.0
+    explained: jobs.Job | None = None  # set with a verdict
 
-    def _found(self) -> list[Journal]:
-        every = [it for it in Journal.all_in(self.folder) if it.last_seen >= self.began]
-        owner = self.owner or (max(every, key=lambda it: it.last_seen).owner if every else "")
-        jobs = {it.job for it in every if it.owner == owner} - {""}
-        return [it for it in every if it.owner == owner or (it.job in jobs and it.world > 1)]
+    @staticmethod
+    def left_behind(folder: Path, since: float) -> JobJournals | None:
+        """Of the latest command whose recorder did not live to read them."""
+        ended = [each for each in Journal.all_in(folder) if each.last_seen > since]
+        latest = max(ended, key=lambda journal: journal.last_seen, default=None)
+        return JobJournals(folder, latest.owner) if latest else None
 
-    def verdict(self, has_failed: bool, minds_drift: bool) -> Verdict | None:
-        deadline = time.monotonic() + PATIENCE * has_failed
+    def _jobs(self) -> list[jobs.Job]:
+        recent = [each for each in Journal.all_in(self.folder) if each.last_seen >= self.began]
+        return jobs.jobs_of(recent, self.owner)
+
+    def is_still_running(self) -> bool:
+        time.sleep(STILL_RUNNING)  # It may have been killed a moment ago.
+        return any(_is_running(each) for job in self._jobs() for each in job.journals)
+
+    def _wait_for_other_machines(self) -> None:
+        deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline and any(
-            it.owner != self.owner
-            and it.ending is None
-            and it.last_seen > time.time() - STILL_RUNNING
-            for it in self._found()
+            journal.owner != self.owner and _is_running(journal)
+            for job in self._jobs()
+            for journal in job.journals
         ):
             time.sleep(STILL_RUNNING / 4)
-        journals = reading.latest_of(self._found())
-        failure = reading.of_failure(journals) if journals and has_failed else None
-        is_open = minds_drift and (failure is None or not failure.key)
-        return (reading.of_drift(journals) if is_open else None) or failure
+
+    def verdict(self, has_failed: bool, minds_drift: bool) -> Verdict | None:
+        if has_failed:
+            self._wait_for_other_machines()
+        found = self._jobs()
+        failed = self.explained = jobs.last_failed(found) if has_failed else None
+        failure = reading.of_failure(failed.journals) if failed else None
+        for job in found if minds_drift and not (failure and failure.key) else ():
+            if drift := reading.of_drift(job.journals):
+                self.explained = job
+                return drift
+        return failure
 
     def claim(self) -> bool:
         """Of a job's machines, the first to take its lowest rank's journal makes the recording."""
+        assert self.explained is not None
         try:
-            first = self._found()[0].path
-            first.with_suffix(".taken").open("x").close()
-        except (IndexError, OSError):
+            self.explained.journals[0].path.with_suffix(".taken").open("x").close()
+        except OSError:
             return False
         return True
 
     def remove(self, of_all_machines: bool) -> None:
-        for journal in self._found():
-            if of_all_machines or (
-                journal.owner == self.owner and not any(self.folder.glob("*.taken"))
-            ):
-                for suffix in (".rank", ".crash", ".taken"):
-                    journal.path.with_suffix(suffix).unlink(missing_ok=True)
+        """Unless another machine has claimed a job, and may still be reading its journals."""
+        for job in self._jobs():
+            is_taken = job.journals[0].path.with_suffix(".taken").exists()
+            for journal in job.journals:
+                is_own = journal.owner == self.owner
+                if (of_all_machines and is_taken) or (is_own and not is_taken):
+                    journal.remove()
         with contextlib.suppress(OSError):
             self.folder.rmdir()
 

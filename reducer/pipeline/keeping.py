@@ -80,7 +80,8 @@ class Keeper:
                 or verdict.kind == "drift"
                 or "failed with" in verdict.views[0].state
             )
-            self._keep_new(status * has_error)
+            stage = journals.explained if journals and verdict and verdict.kind != "drift" else None
+            self._keep_new(status if has_error else 0, stage.began if stage else 0)
         is_told = "raises" in self.kept and verdict is not None and verdict.kind != "drift"
         is_first = False
         if journals is not None and verdict is not None and not is_told:
@@ -92,12 +93,13 @@ class Keeper:
                 recording, making.save(recording, self.output) if is_first else None, self.output
             )
         elif status and not self.kept:
-            why = "no process that uses torch raised an error, or made a backward pass"
+            why = "no process that uses torch was seen to fail"
             click.echo(f"reduce-record: nothing was recorded: {why}", err=True)
         if journals is not None:
             journals.remove(of_all_machines=is_first)
 
-    def _keep_new(self, status: int) -> None:
+    def _keep_new(self, status: int, since: float = 0) -> None:
+        """Errors from before `since` are an earlier stage's."""
         paths = list(self.folder.glob("report-*.json"))
         if not paths:
             return
@@ -105,7 +107,10 @@ class Keeper:
         from reducer.probe.wire.report import Report
         from reducer.recording import making
 
-        for finding in making.failures([parse(it.read_bytes(), Report) for it in paths]):
+        reports = [parse(path.read_bytes(), Report) for path in paths]
+        for report in (each for each in reports if each.time < since):
+            report.error = None
+        for finding in making.failures(reports):
             if finding.symptom not in self.kept and (status or finding.alarm):
                 self.kept.add(finding.symptom)
                 recording = making.recording_of(finding, self.command, self.values)

@@ -17,7 +17,7 @@ from reducer.probe.wire.trace import Stack
 from reducer.program import load
 from reducer.program.program import Program
 from reducer.program.render import printable
-from reducer.ranks import branches, choices, programs, reading, replicas
+from reducer.ranks import branches, choices, jobs, programs, reading, replicas
 from reducer.ranks.journal import Journal
 from reducer.ranks.verdict import Verdict
 from reducer.result import Column, Conviction, Step
@@ -48,7 +48,9 @@ def with_journals(job: Job, runner: Runner, **order: Any) -> tuple[Job, Path]:
 
 
 def journals_in(folder: Path) -> list[Journal]:
-    return reading.latest_of(Journal.all_in(folder))
+    """Of the run's last job of several ranks."""
+    job = jobs.last_of_ranks(jobs.jobs_of(Journal.all_in(folder)))
+    return job.journals if job else []
 
 
 def verdict_on(outcome: Outcome, folder: Path, minds_drift: bool) -> Verdict | None:
@@ -56,7 +58,8 @@ def verdict_on(outcome: Outcome, folder: Path, minds_drift: bool) -> Verdict | N
     if len(journals) < 2:
         return None
     was_stopped = any(it.was_stopped for it in outcome.reports)
-    failure = None if outcome.passed or was_stopped else reading.of_failure(journals)
+    has_failed = not outcome.passed and not all(journal.has_finished for journal in journals)
+    failure = reading.of_failure(journals) if has_failed and not was_stopped else None
     if minds_drift and (failure is None or not failure.key):
         return reading.of_drift(journals) or failure
     return failure
@@ -67,7 +70,7 @@ def in_brief(verdict: Verdict) -> list[str]:
     return [
         verdict.summary,
         *(
-            f"{it.name} was last seen at {stack[0].path}:{stack[0].line}, after {it.step:,} steps"
+            f"{it.name} was last seen at {stack[0].path}:{stack[0].line}, {it.progress}"
             for it, stack in stacks
             if stack and verdict.kind != "drift"
         ),
@@ -85,7 +88,7 @@ def steps_of(verdict: Verdict, source: Source) -> tuple[Step, ...]:
         text = (
             f"calls {view.parted}"
             if view.parted
-            else f"was last seen here, after {view.step:,} steps, and {view.state}"
+            else f"was last seen here, {view.progress}, and {view.state}"
         )
         if not view.parted and view.events and view.events[-1].stack:
             text += f"; its last event was {view.events[-1]} at {source.origin(view.events[-1].stack[0])}"

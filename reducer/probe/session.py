@@ -202,7 +202,8 @@ def report(error: BaseException | None) -> None:
 
     def write() -> None:
         collect(wanted(error) or error)
-        write_findings()
+        if not (job.is_bystander and job.level == "bare" and job.watch == ("ranks",)):
+            write_findings()  # A light recording is made of journals alone.
 
     standby = instruments.recorder.standby if instruments and instruments.recorder else None
     if standby is not None and standby.expected is not None:

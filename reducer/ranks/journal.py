@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from reducer.probe.wire.ranks import EVENT, FINGERPRINT, HEADER
 from reducer.probe.wire.trace import Frame, Stack
 from reducer.symptoms.base import DUMPED_FRAME, DUMPED_THREAD
 
-TERMINATED = "SIGTERM"
+TERMINATED, ABORTED = "SIGTERM", "Aborted"  # The second is as `faulthandler` names SIGABRT.
 COLUMNS = EVENT.size // 8
 KINDS = {
     layout.BACKWARD: "backward",
@@ -79,10 +80,12 @@ class Journal:
         )
         if magic != layout.MAGIC:
             raise ValueError(f"{path} is no journal")
-        own = self.table("job", "rank", "end")
+        own = self.table("job", "began", "rank", "exit", "end")
         self.owner, self.job, self.host = own["job"][0]
         self.rank, self.world, self.sees_collectives = (own["rank"] or [(0, 1, True)])[-1]
-        self._end = (own["end"] or [None])[0]
+        self._end, self._exit = (own["end"] or [None])[0], (own["exit"] or [None])[0]
+        # When its process had imported torch, and when it joined its job. Not in every release's.
+        self.began, self.joined = map(float, (own["began"] or [(0, 0)])[0])
         self.is_whole = self._events <= layout.EVENTS
 
     @staticmethod
@@ -95,6 +98,10 @@ class Journal:
                 except (ValueError, IndexError):  # Its process was killed as it began to write.
                     continue
         return sorted(found, key=lambda it: (it.rank, it.last_seen))
+
+    def remove(self) -> None:
+        for suffix in (".rank", ".crash", ".status", ".taken"):
+            self.path.with_suffix(suffix).unlink(missing_ok=True)
 
     def _read(self, at: int, size: int) -> bytes:
         with self.path.open("rb") as file:
@@ -182,7 +189,15 @@ class Journal:
         if self._end is None:
             return None
         time, error, site, was_stopped = self._end
+        if self.status and not error and self._exit:
+            time, site = self._exit
         return Ending(time, error, self.sites()[site][0] if site else (), was_stopped)
+
+    @cached_property
+    def status(self) -> int:
+        """With which it has left by itself."""
+        path = self.path.with_suffix(".status")
+        return int.from_bytes(path.read_bytes()[-1:], "big") if path.exists() else 0
 
     @property
     def error(self) -> str:
@@ -190,10 +205,12 @@ class Journal:
 
     @property
     def has_finished(self) -> bool:
-        return self._end is not None and not self._end[1]
+        return self._end is not None and not self.error and not self.status
 
     @property
     def ended_at(self) -> float:
+        if self._exit and self.status and not self.error:
+            return float(self._exit[0])
         return float(self._end[0] if self._end else self.last_seen)
 
     def crash(self) -> tuple[str, Stack]:
@@ -216,10 +233,10 @@ class Journal:
     def last_stack(self) -> Stack:
         """Where it failed, or else where it was last seen."""
         ending = self.ending
-        if ending is not None:
+        if ending is not None and (ending.stack or self.has_finished):
             return ending.stack
         latest = self.events()[-1:]
-        is_newer = latest and latest[0].time > self.last_seen
+        is_newer = latest and (latest[0].time > self.last_seen or not self._site)
         return self.crash()[1] or (
             latest[0].stack if is_newer else self.sites().get(self._site, ((), ""))[0]
         )

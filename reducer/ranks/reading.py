@@ -8,7 +8,7 @@ from collections import defaultdict
 from reducer.probe.wire.ranks import GROUP_SHIFT, HEARTBEAT
 from reducer.ranks.collectives import Disagreement, first_disagreement, traced_back
 from reducer.ranks.drift import compared
-from reducer.ranks.journal import TERMINATED, Journal
+from reducer.ranks.journal import ABORTED, TERMINATED, Journal
 from reducer.ranks.verdict import MOST_VIEWS, Verdict, View, state_of, view_of
 
 # What the other ranks say once one of them has failed, or does not come.
@@ -18,12 +18,6 @@ LOST_PEER = re.compile(
 GAVE_UP = re.compile(r"[Tt]imed? ?out|NCCL|SignalException|KeyboardInterrupt")
 WAITED = 1.5  # seconds in one collective, after which a rank counts as stuck
 EARLIER = 3 * HEARTBEAT
-
-
-def latest_of(journals: list[Journal]) -> list[Journal]:
-    """One for each rank. A launcher may have started them again."""
-    ranked = [it for it in journals if it.world > 1] or journals[-1:]
-    return list({it.rank: it for it in ranked}.values())
 
 
 def _is_aftermath(journal: Journal) -> bool:
@@ -41,7 +35,9 @@ def _first_to_go(journals: list[Journal]) -> Journal | None:
     ):
         return None
     crashed = [
-        it for it in own if it.ended_at < first.ended_at + EARLIER and (it.error or it.crash()[0])
+        it
+        for it in own
+        if it.ended_at < first.ended_at + EARLIER and (it.error or it.status or it.crash()[0])
     ]
     others = [it for it in journals if it is not first]
     is_missed = any(map(_is_aftermath, others)) and not any(
@@ -86,9 +82,20 @@ def _is_stuck(found: Disagreement) -> bool:
     return has_waited or all(it.has_finished for it in found.absent)
 
 
+def _was_ended_for_waiting(journal: Journal, found: Disagreement) -> bool:
+    """On NCCL a time-out raises nothing: its watchdog aborts the rank that has waited."""
+    has_waited = journal in found.sides[0] and journal.ended_at > found.time + WAITED
+    are_others_there = all(
+        other.has_finished or other.ended_at > journal.ended_at - EARLIER for other in found.absent
+    )
+    return journal.crash()[0] == ABORTED and has_waited and are_others_there
+
+
 def of_failure(journals: list[Journal]) -> Verdict:
     found = first_disagreement(journals) if len(journals) > 1 else None
     first = _first_to_go(journals)
+    if first is not None and found is not None and _was_ended_for_waiting(first, found):
+        first = None
     if found is not None and (not found.is_absence or (first is None and _is_stuck(found))):
         verdict = _parted(found)
     elif first is not None:
@@ -96,7 +103,7 @@ def of_failure(journals: list[Journal]) -> Verdict:
         who = f"Rank {first.rank} went first: it" if first.world > 1 else "The program"
         verdict = Verdict(
             "death",
-            f"{who} {views[0].state}, after {views[0].step:,} steps.",
+            f"{who} {views[0].state}, {views[0].progress}.",
             views,
             step=views[0].step,
         )

@@ -25,6 +25,13 @@ class View:
     passes: int = 0  # of backward
 
     @property
+    def progress(self) -> str:
+        """The steps of a compiled optimizer are not seen, and a program may have none."""
+        if self.step or self.passes < 2:
+            return f"after {self.step:,} steps"
+        return f"after {self.passes:,} backward passes"
+
+    @property
     def name(self) -> str:
         ranks = self.ranks
         if len(ranks) == 1:
@@ -58,6 +65,8 @@ def state_of(journal: Journal) -> str:
         # Half a secret or half a printed tensor would no longer be recognised, and so not be hidden.
         whole = line if len(line) <= LONGEST_ERROR else line.partition("tensor(")[0]
         return f"failed with {textwrap.shorten(whole, LONGEST_ERROR, placeholder=' ...', break_on_hyphens=False)}"
+    if journal.status:
+        return f"exited with status {journal.status}"
     crash = journal.crash()[0]
     if crash == TERMINATED:
         return "was ended by SIGTERM"

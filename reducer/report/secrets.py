@@ -20,13 +20,12 @@ Thing = TypeVar("Thing")
 SECRET_NAME = re.compile(
     r"(?i)(?:^|[\W_])(?:apikey|secret|\w*passw(?:or)?d|pass|pwd|credentials?|auth|dsn)$"
     r"|(?:^|[\W_])(?:secret|password)[\W_]"
-    r"|(?:^|[\W_])(?:api|access|auth|private|service|signing|license|hf|hub)[\W_](?:key|token)$"
+    r"|(?:^|[\W_])(?:api|access|auth|private|service|signing|license|session|bot|ssh)[\W_](?:key|token)$"
+    r"|(?:^|[\W_])(?:hf|hub|wandb|comet|neptune|openai|aws|github|gh|slack)[\W_](?:key|token)$"
 )
 # A key may be a column's, and a token a tokenizer's. Then the value is made of ordinary words.
 AMBIGUOUS_NAME = re.compile(r"(?i)(?:^|[\W_])(?:token|key)$")
-ORDINARY_WORDS = re.compile(
-    r"(?:[^A-Za-z\d]|(?:[A-Z]?[a-z]{1,20}|[A-Z]{1,20})(?![a-z])\d{0,2}(?!\d)){1,7}"
-)
+ORDINARY_WORD = re.compile(r"(?:[a-z]{0,20}(?:[A-Z][a-z]{2,20}){0,4}|[A-Z]{1,20})\d{0,2}")
 STRING_OR_COMMENT = re.compile(r"""(?s)#[^\n]*|("{3}|'{3}|"|')(?:\\.|(?!\1).)*\1""")
 NUMBERS = re.compile(r"[\[\]\d.,e+\- ]*")
 PLAIN_SETTING = re.compile(r"[a-z_]+\d{0,2}|[A-Z_]+|[\d.,:e+-]+|cuda[:\d,cuda]*")
@@ -37,7 +36,8 @@ QUOTED_CODE = ("source", "library_source")  # fields of a result
 def _is_named_secret(name: str, value: str) -> bool:
     if SECRET_NAME.search(name):
         return True
-    return bool(AMBIGUOUS_NAME.search(name)) and not ORDINARY_WORDS.fullmatch(value)
+    is_ordinary = all(map(ORDINARY_WORD.fullmatch, re.split(r"[\W_]+", value)))
+    return bool(AMBIGUOUS_NAME.search(name)) and not is_ordinary
 
 
 def _in_arguments(words: Sequence[str]) -> Iterator[str]:
@@ -84,6 +84,7 @@ class Secrets:
         self.has_hidden, self.environment = False, environment
         self._values: set[str] = set()
         self._names: set[str] = set()  # that the program's code uses
+        self._settings = ""  # the text of its files of settings
         self._seen: set[tuple[str, str]] = set()
         self._waiting: list[tuple[str, str]] = []  # texts with their suffixes
         self._lock = threading.Lock()
@@ -113,6 +114,7 @@ class Secrets:
         """Of these files, those that are settings. Their values may turn up in a message or a result."""
         for path in paths:
             if text := named_like_settings(path):
+                self._settings += text
                 self._add(_in_settings(text))
                 self._scan_later(text, path.suffix)
 
@@ -148,9 +150,12 @@ class Secrets:
 
     def _replaced_in_code(self, code: str) -> str:
         code = STRING_OR_COMMENT.sub(lambda found: self._replaced(found[0], self._values), code)
-        return self._replaced(
-            code, (each for each in self._values - self._names if not each.isdigit())
+        unquoted = (
+            value
+            for value in self._values - self._names
+            if not value.isdigit() and (not value.isidentifier() or value in self._settings)
         )
+        return self._replaced(code, unquoted)
 
     def hide(self, text: str) -> str:
         self._scan_later(text)

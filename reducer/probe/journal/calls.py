@@ -12,7 +12,8 @@ import torch
 
 from ..record import spelling
 from ..record.events import autograd_mode, dispatch_modes, tensors_in
-from ..record.recorder import COMPOSITES, HOOKS, QUERIES, is_compiling
+from ..record.recorder import COMPOSITES, HOOKS, QUERIES
+from ..uncompiled import is_compiling
 from ..wire.journal import OVERWRITES, Entry
 from . import arguments
 from .book import Book, caller_of, version_of

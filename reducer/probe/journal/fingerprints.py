@@ -10,11 +10,13 @@ from typing import Any
 
 import torch
 
+from ..devices import is_captured
 from ..wire.journal import PROJECTIONS, Datum, Fingerprint
 
 WIDTH, MOST_IN_DOUBLES = 4096, 1 << 16  # elements
 MOST_CONTENTS, MOST_WHOLE_CONTENTS, MOST_ROWS, LARGEST_WITH_ROWS = 128, 512, 2048, 1 << 21
 HUGE = 1e150  # Its square still fits a double.
+SHARDED = ("placements", "_is_flat_param", "_fsdp_flattened", "ds_id")  # The last is DeepSpeed's.
 
 
 @functools.lru_cache(maxsize=None)
@@ -41,14 +43,20 @@ def _across(count: int, device: Any) -> Any:
 
 
 def has_values(tensor: Any) -> bool:
-    """Sharded, nested and traced tensors have none that can be read here without a side effect."""
+    """Sharded, nested, traced and captured tensors have none that can be read without a side effect."""
     return (
         type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not torch._C._get_tracing_state()
         and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         and not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+        and not is_captured(tensor)
     )
+
+
+def is_sharded(tensor: Any) -> bool:
+    """A DTensor, or a parameter of the first FSDP, of which this rank holds a part."""
+    return any(hasattr(tensor, mark) for mark in SHARDED)
 
 
 def _plain(tensor: Any) -> Any:

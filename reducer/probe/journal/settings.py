@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 
 from ..following import after
-from ..record.recorder import is_compiling
+from ..uncompiled import is_compiling
 from ..wire.journal import Setting
 from . import arguments, updates
 from .book import Book

@@ -12,6 +12,8 @@ from typing import Any, Callable
 
 import torch
 
+from ..uncompiled import CompilerOff, leave_alone
+from ..watch import steps
 from ..wire import ranks as layout
 from .file import File
 
@@ -50,6 +52,8 @@ class Collectives:
         self.backward_site = 0  # while a pass runs
         self._groups: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._counts: dict[int, int] = collections.defaultdict(int)
+        self._listeners = [self._note]
+        leave_alone(Collectives._kernel)
         library = torch.library.Library("c10d", "IMPL")
         after = torch._C._dispatch_keyset_full_after(getattr(torch._C.DispatchKey, KEY))
         for name in (it for it in OPERATORS if hasattr(torch.ops.c10d, it)):
@@ -90,19 +94,16 @@ class Collectives:
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        file = self.journal()
-        if file is not None:
-            with torch._C.DisableTorchFunction():
-                self._note(
-                    file,
-                    kind,
-                    _tensors(args[sized]) if sized is not None else [],
-                    args[group_at],
-                    0 if peer_at is None else args[peer_at],
-                )
-        return operator.redispatch(keys & after, *args, **kwargs)
+        with CompilerOff():
+            tensors = _tensors(args[sized]) if sized is not None else []
+            peer = 0 if peer_at is None else args[peer_at]
+            steps.tell(torch, self._listeners, kind, tensors, args[group_at], peer)
+            return operator.redispatch(keys & after, *args, **kwargs)
 
-    def _note(self, file: File, kind: str, tensors: list[Any], boxed: Any, peer: int) -> None:
+    def _note(self, kind: str, tensors: list[Any], boxed: Any, peer: int) -> None:
+        file = self.journal()
+        if file is None:
+            return
         site = file.site(sys._getframe(1)) or self.backward_site
         is_dense = all(it.layout is torch.strided for it in tensors)
         shape = (

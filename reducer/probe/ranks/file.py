@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
+import errno
 import faulthandler
+import gc
+import itertools
 import json
 import mmap
+import operator
 import os
+import shutil
 import signal
 import struct
 import sys
+import tempfile
 import threading
 import time
 from types import FrameType
@@ -17,6 +24,7 @@ from typing import Any
 
 from .. import frames
 from ..record import sites
+from ..sandbox import mounts
 from ..wire import ranks as layout
 from ..wire.ranks import EVENT, FINGERPRINT, Order
 
@@ -24,6 +32,15 @@ ISSUERS = {"torch.distributed.fsdp": "FSDP", "torch.nn.parallel.distributed": "D
 ROOM_FOR_THE_END = 4096  # bytes of the table
 COUNT, TIME = struct.Struct("q"), struct.Struct("d")
 EVENTS, FINGERPRINTS, TABLE, SITE, BEAT = range(8, 48, 8)  # places in the header
+LEAST_FREE = 256 << 20  # bytes
+LOCAL_FILE_SYSTEMS = ("ext4", "ext3", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
+JOB_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID")
+CALL = operator.methodcaller("__call__")
+# By whether the program has the collector on.
+SAMPLING = {
+    True: (gc.disable, sys._current_frames, gc.enable),
+    False: (gc.disable, sys._current_frames),
+}
 
 
 def _leave_sigterm_alone() -> None:
@@ -34,39 +51,84 @@ def _leave_sigterm_alone() -> None:
         signal.signal(signal.SIGTERM, handler)
 
 
+def _frames_of_all_threads() -> dict[int, FrameType]:
+    """Python 3.11 deadlocks if it collects garbage in `sys._current_frames` (its issue 106883).
+
+    No bytecode runs between these calls, so no other thread can see the collector switched off.
+    """
+    plans = itertools.chain.from_iterable(map(SAMPLING.__getitem__, map(CALL, [gc.isenabled])))
+    results: list[Any] = list(map(CALL, plans))
+    found: dict[int, FrameType] = results[1]
+    return found
+
+
+def _is_remote(folder: str) -> bool:
+    if not sys.platform.startswith("linux"):
+        return False
+    table, folder = mounts.table(), os.path.realpath(folder)
+    holder = max((path for path in table if mounts.is_within(folder, path)), key=len, default=None)
+    return holder is not None and table[holder].kind not in LOCAL_FILE_SYSTEMS
+
+
 class File:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, began: float) -> None:
+        """Raises OSError, and leaves nothing, where the job may need the room itself."""
+        if shutil.disk_usage(os.path.dirname(order.folder)).free < LEAST_FREE:
+            raise OSError(errno.ENOSPC, f"its disk has under {LEAST_FREE >> 20} MB left")
         os.makedirs(order.folder, exist_ok=True)
-        self.path = os.path.join(order.folder, f"{os.uname().nodename}-{os.getpid()}")
-        with open(f"{self.path}.rank", "w+b") as file:
-            file.write(bytes(layout.SIZE))  # A hole would mean SIGBUS on a full disk.
-            file.flush()
-            self.map = mmap.mmap(file.fileno(), layout.SIZE)
-        self.map[:8] = layout.MAGIC
+        host = os.uname().nodename
+        # Containers may share a name and a process id, and so may the stages of a long job.
+        descriptor, name = tempfile.mkstemp(".rank", f"{host}-{os.getpid()}-", order.folder)
+        self.path = os.path.splitext(name)[0]
+        try:
+            with open(descriptor, "w+b", closefd=False) as file:
+                file.write(bytes(layout.SIZE))  # A hole would mean SIGBUS on a full disk.
+            self.map = mmap.mmap(descriptor, layout.SIZE)
+            self.crash = open(f"{self.path}.crash", "w")  # noqa: SIM115
+        except OSError:
+            os.close(descriptor)
+            os.unlink(name)
+            raise
+        self.map[:8], self._descriptor = layout.MAGIC, descriptor
         self.events = self.fingerprints = self.length = self.step = 0
         self.lock, self.pid = threading.RLock(), os.getpid()
         self._numbers: dict[Any, int] = {}
         self._sites: dict[int, tuple[Any, int]] = {}
         self.on_beat: list[Any] = []
-        job = ":".join(
-            os.environ.get(it, "") for it in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID")
-        )
-        self.note("job", order.owner, job.strip(":"), os.uname().nodename)
+        job = ":".join(os.environ.get(variable, "") for variable in JOB_VARIABLES)
+        self.note("job", order.owner, job.strip(":"), host)
+        self.note("began", began, time.time())
         TIME.pack_into(self.map, BEAT, time.time())
-        self.crash = open(f"{self.path}.crash", "w")  # noqa: SIM115
         if not faulthandler.is_enabled():
             faulthandler.enable(self.crash)
         # Launchers and schedulers send this, so it tells the ranks that followed from the first.
-        faulthandler.register(signal.SIGTERM, self.crash, chain=True)
+        # To walk other threads' stacks could crash a job that goes on to save a checkpoint.
+        faulthandler.register(signal.SIGTERM, self.crash, all_threads=False, chain=True)
         os.register_at_fork(after_in_child=_leave_sigterm_alone)
         # Not a `Thread`, which the program would see and might wait for.
         _thread.start_new_thread(self._beat, (threading.main_thread().ident,))
+        self._is_remote = _is_remote(order.folder)
+        if self._is_remote:
+            _thread.start_new_thread(self._keep_in_sync, ())
+
+    def sync(self) -> None:
+        """Other machines see a mapped file only once it is written back. This holds no lock."""
+        if self._is_remote:
+            with contextlib.suppress(OSError):
+                os.fsync(self._descriptor)
+
+    def _keep_in_sync(self) -> None:
+        while True:
+            time.sleep(layout.SYNC_INTERVAL)
+            self.sync()
 
     def note(self, *line: Any) -> bool:
         """Add a line to the table, if there is room."""
         data = json.dumps(line).encode() + b"\n"
         with self.lock:
-            if self.length + len(data) > layout.TABLE_BYTES - ROOM_FOR_THE_END * (line[0] != "end"):
+            if self.length + len(data) > layout.TABLE_BYTES - ROOM_FOR_THE_END * (
+                line[0] not in ("end", "exit")
+            ):
                 return False
             at = layout.TABLE_AT + self.length
             self.map[at : at + len(data)] = data
@@ -130,10 +192,10 @@ class File:
 
     def _beat(self, main: int | None) -> None:
         """Only the stack's first two lines are kept, so that sampling cannot fill the table."""
-        sleep, current = time.sleep, sys._current_frames
+        sleep = time.sleep
         while True:
             sleep(layout.HEARTBEAT)
-            frame: FrameType | None = current().get(main or 0)
+            frame: FrameType | None = _frames_of_all_threads().get(main or 0)
             stack = frames.current_stack(frame)
             del frame
             users = [it for it in stack if it.is_users][:2]

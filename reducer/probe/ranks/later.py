@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import collections
+import time
 from typing import Any, Callable
 
 import torch
 
 MOST_WAITING = 64
+LAST_WAIT = 2.0  # seconds
 
 
 class Later:
@@ -20,7 +22,7 @@ class Later:
         """`then` gets the values, at once from the CPU. Only CUDA can tell when a copy is done."""
         if tensor.device.type == "cpu":
             then(tensor.tolist())
-        elif tensor.is_cuda and not torch.cuda.is_current_stream_capturing():
+        elif tensor.is_cuda:
             done = torch.cuda.Event()
             copy = tensor.to("cpu", non_blocking=True)
             done.record(torch.cuda.current_stream(tensor.device))
@@ -34,3 +36,11 @@ class Later:
         ):
             _, copy, then = self.waiting.popleft()
             then(copy.tolist())
+
+    def collect_the_last(self) -> None:
+        """Behind a collective that hangs, a copy is never done. So this does not synchronise."""
+        deadline = time.monotonic() + LAST_WAIT
+        self.collect()
+        while self.waiting and time.monotonic() < deadline:
+            time.sleep(0.01)
+            self.collect()

@@ -5,21 +5,44 @@ from __future__ import annotations
 import functools
 import weakref
 import zlib
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 
-from ..journal.fingerprints import has_values
+from ..devices import is_captured
+from ..journal.fingerprints import has_values, is_sharded
+from ..watch import alarms
 from ..wire.ranks import STAGES
 from .file import File
 from .later import Later
 
 EVERY = 256  # steps between fingerprints, once doubling has reached that
+LARGEST_PIECE = 1 << 20  # elements
 
 
-def norms_of(tensors: list[Any]) -> Any:
-    """In doubles, since ranks with other numbers of threads add up in another order."""
-    return torch.stack([torch.linalg.vector_norm(it, dtype=torch.float64) for it in tensors])
+def _pieces(tensor: Any) -> Iterator[Any]:
+    """Views of it, each of at most `LARGEST_PIECE` elements."""
+    if tensor.numel() <= LARGEST_PIECE:
+        yield tensor
+        return
+    longest = tensor.shape.index(max(tensor.shape))
+    for piece in tensor.chunk(-(-tensor.numel() // LARGEST_PIECE), longest):
+        yield from _pieces(piece)
+
+
+def norm_of(tensor: Any) -> Any:
+    """In doubles, since ranks with other numbers of threads add up in another order.
+
+    That takes a copy in doubles, so it is done piece by piece.
+    """
+    norms = [torch.linalg.vector_norm(piece.double()) for piece in _pieces(tensor)]
+    return norms[0] if len(norms) == 1 else torch.linalg.vector_norm(torch.stack(norms))
+
+
+def _may_be_constant(parameter: Any, may_wait: bool) -> bool:
+    if (parameter.device.type != "cpu" and not may_wait) or parameter.element_size() < 2:
+        return True
+    return bool(parameter.min() == parameter.max())
 
 
 def is_due(step: int) -> bool:
@@ -30,8 +53,8 @@ def is_due(step: int) -> bool:
 class Replicas:
     """A parameter's number is the same on every rank."""
 
-    def __init__(self, later: Later) -> None:
-        self.later = later
+    def __init__(self, later: Later, may_wait: bool) -> None:
+        self.later, self.may_wait = later, may_wait  # for a device
         self.known: dict[int, tuple[Any, int]] = {}  # by id: a weak reference and the number
         self.owners = 0  # wrappers and optimizers so far
         self.shared: set[int] = set()  # addresses that have been broadcast
@@ -39,12 +62,13 @@ class Replicas:
 
     def _add(self, file: File, parameter: Any, label: Any, *details: Any) -> None:
         known = self.known.get(id(parameter))
+        if is_sharded(parameter):
+            alarms.unchecked("ranks", "sharded parameters")
+            return
         if (known is None or known[0]() is not parameter) and parameter.requires_grad:
             if has_values(parameter) and parameter.is_floating_point() and parameter.numel():
                 number = zlib.crc32(repr((label, parameter.shape)).encode()) >> 1
-                is_constant = parameter.device.type != "cpu" or bool(
-                    parameter.min() == parameter.max()
-                )
+                is_constant = _may_be_constant(parameter, self.may_wait)
                 is_sent = parameter.data_ptr() in self.shared
                 file.note("parameter", number, *details, is_constant, is_sent)
                 self.known[id(parameter)] = (weakref.ref(parameter), number)
@@ -75,14 +99,14 @@ class Replicas:
                 tensor is not None
                 and tensor.layout is torch.strided
                 and tensor.device.type != "mps"
+                and not is_captured(tensor)
             ):
                 by_device.setdefault(tensor.device, []).append((number, tensor))
         moment = file.step * len(STAGES) + STAGES.index(stage)
         for pairs in by_device.values():
             numbers, tensors = zip(*pairs)
-            self.later.read(
-                norms_of(list(tensors)), functools.partial(_write, file, moment, numbers)
-            )
+            norms = torch.stack([norm_of(tensor) for tensor in tensors])
+            self.later.read(norms, functools.partial(_write, file, moment, numbers))
 
 
 def _write(file: File, moment: int, numbers: Any, norms: list[float]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Iterator
 
 import torch
 
+from ..devices import is_captured
 from .events import TENSORS, has_storage, key_of
 from .meta import STRIDED
 
@@ -21,7 +22,7 @@ def is_readable(tensor: Any) -> bool:
     """Whether its values can be read with no harm to the program."""
     if tensor.is_meta or tensor.is_quantized or tensor.layout is not STRIDED:
         return False
-    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+    if is_captured(tensor):
         return False  # The wait would spoil the CUDA graph.
     # FSDP frees the memory of tensors that live on, and to read one of those is a crash.
     return bool(has_storage(tensor) and (tensor.untyped_storage().nbytes() or not tensor.numel()))

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from .. import errors, threads
+from ..uncompiled import is_compiling
 from ..wire.job import Job
 from ..wire.trace import RANDOM_CALLS, READS
 from . import sites
@@ -62,16 +63,6 @@ PROGRESS = struct.Struct("qq")
 DisableTorchFunction = torch._C.DisableTorchFunction
 other_modes = torch._C._len_torch_function_stack  # The recorder is off while it handles a call.
 PLAIN_TYPES = ((), (Tensor,))
-
-
-def _never() -> bool:
-    return False
-
-
-# Dynamo replaces this call with True in the code that it traces. It is public from torch 2.3.
-is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
-    torch._utils, "is_compiling", _never
-)
 
 
 @functools.lru_cache(maxsize=None)

@@ -16,10 +16,11 @@ import torch
 import torch.utils.checkpoint
 
 from .. import PACKAGE, threads
+from ..uncompiled import is_compiling
 from . import layers, sites
 from .callback import Callback
 from .events import Code, is_tracing, is_wrapper, key_of
-from .recorder import Recorder, is_compiling
+from .recorder import Recorder
 
 TRANSFORMS = ("vmap", "grad", "grad_and_value", "jacrev", "jacfwd", "hessian")
 DIRECT_TRANSFORMS = ("jvp",)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SHARE_FOR_NORMS = 0.004  # of the time; the gradients' norm is left out where it would take more
 PATIENCE = 1.0  # seconds for the other ranks to get as far, before an experiment ends
-LONGEST_MESSAGE = 500
+LONGEST_MESSAGE, MOST_FRAMES = 500, 8
 
 
 class Rank:
@@ -31,11 +31,14 @@ class Rank:
         from ..ranks.replicas import Replicas
 
         self.order, self.torch, self.later = order, torch, Later()
-        self.replicas = Replicas(self.later)
+        self.replicas = Replicas(self.later, may_wait=not session.request.job.is_bystander)
         self._file: File | None = None
         self.collectives: Any = None
         self.closely: Any = None
-        self.is_ranked, self.next_norm, self.depth = False, 0.0, 0
+        self.is_ranked, self.next_norm = False, 0.0
+        self.has_room, self.has_ended = True, False
+        self.began = time.time()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "began", time.time()))
         steps.start()
         steps.before_backward.append(self.before_backward)
         steps.after_backward.append(self.after_backward)
@@ -48,34 +51,39 @@ class Rank:
 
     def file(self) -> File | None:
         """A fork starts a file of its own, and only if it trains."""
-        if self._file is None or self._file.pid != os.getpid():
-            from ..ranks.file import File
+        if self._file is not None and self._file.pid == os.getpid():
+            return self._file
+        from ..ranks.file import File
 
-            self._file = File(self.order) if self.is_ranked or self.order.is_always else None
-            if self._file is not None and branches is not None:
-                self._file.on_beat.append(functools.partial(branches.save, self._file.path))
+        self._file, self.has_ended = None, False
+        if self.has_room and (self.is_ranked or self.order.is_always):
+            try:
+                self._file = File(self.order, self.began)
+            except OSError as error:
+                self.has_room = False
+                print(f"reduce: this process keeps no journal: {error.strerror}", file=sys.stderr)
+        if self._file is not None and branches is not None:
+            self._file.on_beat.append(functools.partial(branches.save, self._file.path))
         return self._file
 
     def on_group(self, group: Any) -> None:
+        if group is not None:
+            steps.tell(self.torch, [self._join], group)
+            if self.order.is_close and self.closely is None:
+                from ..ranks.closely import Closely
+
+                self.closely = Closely(self.file, self.replicas, self.order.undoes)
+
+    def _join(self, group: Any) -> None:
         from ..ranks import collectives
 
-        if group is None:
-            return
         self.is_ranked = True
-        try:
-            file = self.file()
-        except OSError as error:
-            self.is_ranked = False
-            print(f"reduce: this rank keeps no journal: {error.strerror}", file=sys.stderr)
+        file = self.file()
+        if file is None:
             return
-        assert file is not None
         file.note("rank", group.rank(), group.size(), collectives.can_be_seen())
         if self.collectives is None and collectives.can_be_seen():
             self.collectives = collectives.Collectives(self.file, self.on_collective)
-        if self.order.is_close and self.closely is None:
-            from ..ranks.closely import Closely
-
-            self.closely = Closely(self.file, self.replicas, self.order.undoes)
 
     def on_wrapper(self, wrapper: Any, *_: Any) -> None:
         file = self.file() if self.is_ranked else None
@@ -124,6 +132,7 @@ class Rank:
         file = self.file()
         if file is None:
             return
+        self.later.collect()
         site = file.site(sys._getframe())
         event = file.add(layout.STEP, site)
         if time.monotonic() > self.next_norm:
@@ -138,6 +147,8 @@ class Rank:
 
     def _note_norm(self, file: File, optimizer: Any, event: int) -> None:
         """Of this rank's own shards."""
+        from ..journal.fingerprints import has_values
+
         began = time.monotonic()
         grads = [it.grad for it in steps.parameters_of(optimizer) if it.grad is not None]
         grads = [getattr(it, "_local_tensor", it) for it in grads]
@@ -146,7 +157,7 @@ class Rank:
             for it in grads
             if type(it) is self.torch.Tensor and not it.is_sparse and it.device == grads[0].device
         ]
-        if grads:
+        if grads and has_values(grads[0]):
             norm = self.torch.stack(self.torch._foreach_norm(grads)).float().norm()
             self.later.read(norm, functools.partial(file.set_value, event))
         self.next_norm = began + (time.monotonic() - began) / SHARE_FOR_NORMS
@@ -155,26 +166,34 @@ class Rank:
         if self._file is not None:
             self._file.step += 1
 
-    def end(self, error: BaseException | None) -> None:
+    def end(self, error: BaseException | None, status: int | None = None) -> None:
+        """`status` is known where the process leaves at once."""
         from .. import frames
+        from ..ranks import exits
 
-        file = self._file
-        if file is None or file.pid != os.getpid():
+        # A stage that fails before its first backward pass has no journal yet.
+        file = self._file if error is None else self.file()
+        if file is None or file.pid != os.getpid() or self.has_ended:
             return
+        self.has_ended = True
         if branches is not None:
             file.on_beat.clear()
             branches.save(file.path)
-        if error is None and self.order.is_dense and self.is_ranked:
+        if error is None and not status and self.order.is_dense and self.is_ranked:
             steps.tell(self.torch, [self.replicas.sample], file, "value")
+        steps.tell(self.torch, [self.later.collect_the_last])
+        if exits.latest is not None:
+            file.note("exit", exits.latest[0], file.site_of(exits.latest[1][:MOST_FRAMES], ""))
+        if status is None:
+            exits.write_status_to(f"{file.path}.status")
+        else:
+            with open(f"{file.path}.status", "wb") as noted:
+                noted.write(bytes([status % 256]))
         said = "" if error is None else f"{type(error).__name__}: {error}"[:LONGEST_MESSAGE]
-        stack = frames.raised_stack(error.__traceback__)[:8] if error is not None else ()
-        file.note(
-            "end",
-            time.time(),
-            said,
-            file.site_of(stack, "") if stack else 0,
-            session.findings.was_stopped,
-        )
+        stack = frames.raised_stack(error.__traceback__)[:MOST_FRAMES] if error is not None else ()
+        site = file.site_of(stack, "") if stack else 0
+        file.note("end", time.time(), said, site, session.findings.was_stopped)
+        file.sync()
 
 
 rank: Rank | None = None
@@ -198,14 +217,12 @@ def start() -> None:
     def begin(torch: Any) -> None:
         global rank
         if hasattr(torch, "_foreach_norm") and hasattr(torch, "compile"):  # From torch 2.0.
-            rank = Rank(order)
+            from ..ranks import exits
 
-    def end_with_process(module: Any) -> None:
-        """A fork of `multiprocessing` leaves without the exit handlers."""
-        after(module.BaseProcess, "run", lambda _: rank.end(None) if rank else None)
+            rank = Rank(order)
+            exits.watch(functools.partial(rank.end, None))
 
     imports.when_imported("torch", begin)
-    imports.when_imported("multiprocessing.process", end_with_process)
 
 
 def finish(report: Report) -> None:

@@ -44,7 +44,7 @@ def _after_step(optimizer: Any) -> None:
 
 
 def _install(torch: Any) -> None:
-    from ..record.recorder import is_compiling
+    from ..uncompiled import is_compiling
 
     enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
 

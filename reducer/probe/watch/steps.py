@@ -22,6 +22,7 @@ passes = optimizers = 0
 keeps_graphs = has_optimizer = is_telling = False
 _depth = [0]  # of backward passes, and of watchers at work
 _started: list[bool] = []
+_compiler_off: Callable[[], ContextManager[None]] = contextlib.nullcontext  # until torch is loaded
 
 
 class _Engine:
@@ -47,12 +48,18 @@ class _Engine:
             if passes == session.request.job.most_passes:
                 session.stop()
             tell(self.torch, before_backward, roots)
-        with unwatched(), contextlib.ExitStack() as entered:
+        with _compiler_off():
+            entered = contextlib.ExitStack()
+            entered.enter_context(unwatched())
             for context in around_backward:
                 entered.enter_context(context())
+        try:
             result = self.engine.run_backward(
                 roots, gradients, keep or keeps_graphs, *args, **kwargs
             )
+        finally:
+            with _compiler_off():
+                entered.close()
         if is_own:
             passes += 1
             tell(self.torch, after_backward, roots, kwargs.get("accumulate_grad", True))
@@ -72,7 +79,7 @@ def tell(torch: Any, listeners: list[Any], *details: Any) -> None:
     """A watcher's own error must never become the program's."""
     global is_telling
     was_telling, is_telling = is_telling, True
-    with torch._C.DisableTorchFunction(), torch.no_grad(), unwatched():
+    with _compiler_off(), torch._C.DisableTorchFunction(), torch.no_grad(), unwatched():
         for listener in list(listeners):
             try:
                 listener(*details)
@@ -126,6 +133,7 @@ def _before_step(torch: Any, optimizer: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _install(torch: Any) -> None:
+    global _compiler_off
     hooks = importlib.import_module("torch.optim.optimizer")
     if not hasattr(hooks, "register_optimizer_step_pre_hook"):  # From torch 2.0.
         return
@@ -140,8 +148,23 @@ def _install(torch: Any) -> None:
 
     hooks.Optimizer.__init__ = noting
     torch.autograd.Variable._execution_engine = _Engine(torch)
-    hooks.register_optimizer_step_pre_hook(functools.partial(_before_step, torch))
-    hooks.register_optimizer_step_post_hook(lambda it, *_: tell(torch, after_step, it))
+    from ..uncompiled import CompilerOff, is_compiling, leave_alone
+
+    # Where a step is traced, telling of it would break the graph. Someone else's job keeps its graph.
+    spares_graphs, _compiler_off = session.request.job.is_bystander, CompilerOff
+
+    def before(optimizer: Any, args: Any, kwargs: Any) -> Any:
+        if spares_graphs and is_compiling():
+            return None
+        return _before_step(torch, optimizer, args, kwargs)
+
+    def after(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not (spares_graphs and is_compiling()):
+            tell(torch, after_step, optimizer)
+
+    hooks.register_optimizer_step_pre_hook(before)
+    hooks.register_optimizer_step_post_hook(after)
+    leave_alone(before, after, tell, _before_step, _Engine.run_backward, _Engine.__getattr__)
 
 
 def start() -> None:

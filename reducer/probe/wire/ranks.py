@@ -19,7 +19,7 @@ EVENTS_AT = TABLE_AT + TABLE_BYTES
 FINGERPRINTS_AT = EVENTS_AT + EVENTS * EVENT.size
 SIZE = FINGERPRINTS_AT + FINGERPRINTS * FINGERPRINT.size
 ROW_DIGITS = 12  # of a data set's length, among a rank's decisions
-HEARTBEAT = 0.05  # seconds
+HEARTBEAT, SYNC_INTERVAL = 0.05, 0.5  # seconds
 
 # A collective's key is its group and its number in that group. Other events have these.
 BACKWARD, STEP, SEND, RECEIVE = -1, -2, -3, -4
