@@ -7,6 +7,8 @@ from typing import Any
 class Progress:
     """Keeps the notices and shows nothing. The terminal overrides the rest."""
 
+    shows_lines = False  # the guilty one and the suspects, once they are known
+
     def __init__(self) -> None:
         self.notices: list[str] = []
         self.executions: Callable[[], int] = int

@@ -14,8 +14,8 @@ import pytest
 
 from reducer import symptoms
 from reducer.compare import repeatable
-from reducer.compare.across import Across, Half
-from reducer.compare.runs import Plan, Runs, Subject
+from reducer.compare.across import Across
+from reducer.compare.runs import Half, Plan, Runs, Subject
 from reducer.compare.sources import Source
 from reducer.compare.within import Within
 from reducer.experiments.conviction import convict
@@ -69,7 +69,9 @@ def program_of(code, name="failing.py"):
 def subject_of(code, name="failing.py", arguments=()):
     program = replace(program_of(code, name), argv=(name, *arguments))
     variables = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
-    return Subject(program, name, Job(120, seed=0, is_original=True, variables=variables))
+    return Subject(
+        program, name, Job(120, seed=0, is_original=True, variables=variables), {"garbage": 1}
+    )
 
 
 def added(fix):
@@ -187,7 +189,7 @@ class Bench:
             assert run.outcome.passed, run.outcome.stderr
             assert not run.outcome.main.probe_error, run.outcome.main.probe_error
             source = Source(plan.subject.program, run.outcome.main)
-            found.append(Half(plan.subject, source, run.journal, run.journal, []))
+            found.append(Half(plan.subject, source, run, run.journal, run.journal))
         return runs, *found
 
     def across(self, this, other, arguments=((), ())):

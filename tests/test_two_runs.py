@@ -72,13 +72,14 @@ def fails(bench, account):
 def test_a_harmless_rewrite_is_no_difference(bench, rewrite):
     found = bench.across(changed(*rewrite), RENAMED)
     assert isinstance(found, Agreement)
-    assert found.compared["gradients"] >= 6 * found.comparison.steps > 0
+    assert found.compared["gradients"] >= 6 * found.steps > 0
 
 
-def test_a_shorter_run_agrees_as_far_as_it_goes(bench):
+def test_a_shorter_run_is_not_said_to_agree(bench):
     found = bench.across(changed("range(12)", "range(5)"), TRAINING)
-    assert "in 5 steps" in str(found)
+    assert found.steps == 5
     assert "other side goes on for 7 more steps" in str(found)
+    assert found.as_error().exit_status == 4
 
 
 def test_rounding_that_tips_a_threshold_is_no_difference(bench):
@@ -226,7 +227,7 @@ def test_a_commit_is_compared_without_touching_the_work_tree(tmp_path):
         (["--against", "no-such-tool x"], 2, "the other side, `no-such-tool x`, cannot start"),
         (
             ["--against", "python broken.py"],
-            1,
+            4,
             "must run to its end, but it failed with ZeroDivisionError",
         ),
         (["--against", "no-such-tool --token abcDEF123456ghi"], 2, "--token REDACTED"),

@@ -19,6 +19,8 @@ from reducer.result import Conviction, Difference, Line, Step
 
 MOST_SUSPECTS, MOST_LAYERS, MOST_ALIGNED = 3, 60, 3000
 FAINTER = 100  # A replay may show this many times less of a difference than the run did.
+SMALL = 1e-3  # a difference that `assert_close` may let pass
+FAINTEST = 2e-6  # Less is rounding, unless the run's own difference was as small.
 OPENINGS = {
     "gradient": "the gradient through `{}` is",
     "accumulate": "`.grad` becomes",
@@ -37,6 +39,7 @@ class Account:
     programs: list[str] = field(default_factory=list)  # that may show it, the best first
     origins: tuple[str, ...] = ()
     is_confirmed: bool = True  # by an experiment on the program itself
+    kind: str = ""  # of the first yields that differ, between two runs
 
 
 def size_at(parting: Parting) -> float:
@@ -49,7 +52,11 @@ def replay_of(partings: list[Parting], runs: Runs, is_seeded: bool = True) -> Re
         for parting in partings:
             for replay in (it for reach in reaches for it in replays(parting, reach, is_seeded)):
                 errors = errors_of(runs, replay.measuring([replay.body(0)]))
-                least = 0.0 if parting.sides.is_exact else max(size_at(parting) / FAINTER, 2e-6)
+                least = (
+                    0.0
+                    if parting.sides.is_exact
+                    else max(size_at(parting) / FAINTER, min(FAINTEST, size_at(parting) / 2))
+                )
                 if errors and errors[0] > least:
                     return replay
     return None
@@ -187,12 +194,13 @@ def account_at(
     parting: Parting, conviction: Conviction, replay: Replay | None, message: str = ""
 ) -> Account:
     difference = difference_at(parting)
+    tolerances = [0, difference.size / 3] if 0 < difference.size < SMALL else [0]
     return Account(
         summary_of(difference, parting.sides),
         conviction,
         steps_at(parting),
         difference,
-        [replay.program(message)] if replay else [],
+        [replay.program(message, tolerance) for tolerance in tolerances] if replay else [],
         replay.origins() if replay else (),
     )
 

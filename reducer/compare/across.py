@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from reducer.compare.account import Account, account_at, explained, replay_of
-from reducer.compare.agreement import Agreement
-from reducer.compare.blame import blames
-from reducer.compare.distance import HALF, rounding
+from reducer.compare.agreement import NAMES, Agreement
+from reducer.compare.blame import blames, fingerprint_in_words
+from reducer.compare.distance import HALF
 from reducer.compare.experiments import MOST_PARTINGS
 from reducer.compare.hunks import hunks_between, patched
 from reducer.compare.journal import Journal
+from reducer.compare.noise import KINDS, Noise
 from reducer.compare.parting import Parting, partings
 from reducer.compare.repairs import repairs
 from reducer.compare.reverting import Reverting, changed_by
-from reducer.compare.runs import Plan, Run, Runs, Subject
+from reducer.compare.runs import Half, Plan, Run, Runs
 from reducer.compare.sides import Side, Sides, noise_of
-from reducer.compare.sources import Source
-from reducer.compare.yields import KINDS, Comparison, Gap, Noise, compare
+from reducer.compare.yields import Comparison, Gap, compare
 from reducer.errors import NoFailure
-from reducer.probe.wire.journal import Change
+from reducer.probe.wire.journal import Change, Yield
 from reducer.probe.wire.trace import Frame
 from reducer.program.program import Program
 from reducer.progress import Progress
-from reducer.result import Conviction
+from reducer.result import Conviction, Difference
 
 STEPS_AFTER = 2  # for which an experiment must go on agreeing
 WHAT = {
@@ -34,8 +34,13 @@ WHAT = {
     "end": "loss agrees",
     "gradient": "gradients agree",
     "parameter": "parameters agree",
+    "state": "buffers agree",
     "read": "printed values agree",
 }
+
+
+def _in_words(values: tuple[Yield, ...]) -> str:
+    return fingerprint_in_words(values[0].fingerprint) if values else "none"
 
 
 def starts_of(gap: Gap) -> tuple[list[int], list[int]]:
@@ -70,31 +75,14 @@ def partings_at(sides: Sides, gap: Gap) -> list[Parting]:
     return partings(sides, *starts)
 
 
-def is_coarser(this: Journal, other: Journal) -> bool:
-    """Rounding is measured on the side that rounds more."""
-    halves = [
-        any(rounding(it.fingerprint) > HALF for it in each.data.values()) for each in (this, other)
-    ]
-    return halves[0] and not halves[1]
-
-
-@dataclass
-class Half:
-    """One of the two runs."""
-
-    subject: Subject
-    source: Source
-    journal: Journal  # the longest so far
-    recorded: Journal  # with the step in question
-    files: list[str]  # of the user's, that it has read
-
-
 class Across:
     """A `Lab` too."""
 
     def __init__(self, runs: Runs, this: Half, other: Half, ui: Progress) -> None:
         self.runs, self.this, self.other, self.ui = runs, this, other, ui
-        self.noisy = this if is_coarser(this.journal, other.journal) else other
+        # Rounding is measured on the side that rounds more.
+        is_coarser = this.journal.details.rounding > max(other.journal.details.rounding, HALF)
+        self.noisy = this if is_coarser else other
         self.jittered: Journal | None = None
         self.order: dict[str, Any] = {}  # of the runs that recorded the step
         self.starts: tuple[list[int], list[int]] = ([], [])
@@ -103,8 +91,7 @@ class Across:
         self.run_early: dict[int, Run] = {}  # the only possible experiment, by the step in question
 
     def _compared(self, this: Journal, other: Journal) -> Comparison:
-        steps = self.jittered.steps() if self.jittered else None
-        return compare(this.steps(), other.steps(), Noise(steps, self.noisy is self.this))
+        return compare(this, other, Noise(self.jittered, self.noisy is self.this))
 
     def _record(self, step: int | None, jitter_from: int, last: int | None) -> None:
         """Measure the noise up to `last`, and have `step` recorded in all three runs."""
@@ -135,7 +122,7 @@ class Across:
         for half, run in zip(halves, recorded, strict=True):
             half.recorded = run.journal or half.recorded
         self.jittered = noisy.journal
-        if not noisy.outcome.passed:
+        if not noisy.outcome.passed or noisy.journal is None:
             self.ui.notice("the run that measures rounding has failed, so the noise is an estimate")
             self.jittered = None
 
@@ -158,18 +145,23 @@ class Across:
         if guess is not None:
             self._record(guess, inexact, guess + STEPS_AFTER)
             found = self._compared(self.this.journal, self.other.journal)
-        if guess is None or not (found.gap or found.is_chaotic):
+        # Whether buffers differ for good shows only at the end.
+        if (
+            guess is None
+            or not (found.gap or found.is_chaotic)
+            or (found.gap and found.gap.kind == "state")
+        ):
             self._record(None, inexact, most_steps and most_steps - 1)
             found = self._compared(self.this.journal, self.other.journal)
-        if found.gap and found.gap.step != guess:
+        if found.gap and (found.gap.step != guess or found.gap.kind == "state"):
             self._record(found.gap.step, inexact, found.gap.step + STEPS_AFTER)
         return found
 
     def run(self, most_steps: int | None) -> Account | Agreement:
         found = self.first_difference(most_steps)
-        lengths = (self.this.journal.details.steps, self.other.journal.details.steps)
+        journals = (self.this.journal, self.other.journal)
         if found.gap is None:
-            return Agreement(found, lengths)
+            return Agreement.of(found, *journals)
         again = self._compared(self.this.recorded, self.other.recorded).gap
         if again is None or again.step != found.gap.step:
             raise NoFailure(
@@ -181,14 +173,14 @@ class Across:
         self.sides = Sides(*(self._side(it) for it in (self.this, self.other)))
         candidates = partings_at(self.sides, again)
         if again.kind == "end" and not _has_begun(self.sides, again, candidates):
-            return Agreement(found, lengths)
+            return Agreement.of(found, *journals)
         if candidates and self._is_drift(candidates[-1].first, found):
-            return Agreement(found, lengths, has_drifted=True)
+            return Agreement.of(found, *journals, is_tipped=True)
         self.ui.stage("experimenting")
         account = self._by_source(candidates) or (
             explained(candidates, self.runs, self) if candidates else None
         )
-        account = account or self._bare(Conviction())
+        account = replace(account or self._bare(Conviction()), kind=again.kind)
         if account.difference:
             account.difference = replace(account.difference, by_step=tuple(found.series))
         return account
@@ -250,7 +242,7 @@ class Across:
         if run.journal is None or not run.outcome.passed or run.journal.details.steps < last:
             return False
         if half is self.this:
-            return compare(run.journal.steps(), half.journal.steps()).gap is None
+            return compare(run.journal, half.journal).gap is None
         found = self._compared(run.journal, half.journal)
         return found.gap is None and bool(sum(found.values.values()))
 
@@ -265,8 +257,9 @@ class Across:
             return [frame for it in blames(parting, []) for frame in it.stack]
 
         last = min(self.gap.step + STEPS_AFTER, self.other.journal.details.steps - 1)
+        claim = f"the two runs agree through step {last:,}"
         near = frames(candidates[0]) if candidates else []
-        reverting = Reverting(self.this.source, self.this.recorded, near, last, self._agree)
+        reverting = Reverting(self.this.source, self.this.recorded, near, claim, self._agree)
         cure = reverting.cure(self.other.source)
         if not cure:
             return None
@@ -283,8 +276,12 @@ class Across:
 
     def _bare(self, conviction: Conviction) -> Account:
         gap = self.gap
+        what = f"in their {NAMES.get(gap.kind, 'losses')}"
+        difference = Difference(
+            gap.step, None, _in_words(gap.this), _in_words(gap.other), 1.0, None
+        )
         return Account(
-            f"The two runs part in step {gap.step:,}, where only one has a {gap.kind}.", conviction
+            f"The two runs part in step {gap.step:,}, {what}.", conviction, (), difference
         )
 
 

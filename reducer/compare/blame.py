@@ -9,7 +9,7 @@ from reducer.compare.distance import count
 from reducer.compare.experiments import Cure
 from reducer.compare.parting import Parting
 from reducer.compare.sides import Side
-from reducer.probe.wire.journal import Datum, Entry
+from reducer.probe.wire.journal import Datum, Entry, Fingerprint
 from reducer.probe.wire.trace import Frame, Stack
 
 SHOWN_NUMBERS = 4
@@ -23,12 +23,17 @@ class Blame:
     is_sure: bool = True  # False where the line only shows what was caused elsewhere
 
 
+def fingerprint_in_words(fingerprint: Fingerprint) -> str:
+    not_finite = f", {fingerprint.odd:,} not finite" if fingerprint.odd else ""
+    return f"shape {fingerprint.shape}, norm {fingerprint.norm:.6g}{not_finite}"
+
+
 def in_words(datum: Datum) -> str:
-    shape, _, norm, _, odd = datum.fingerprint
     if datum.contents and count(datum.fingerprint) <= SHOWN_NUMBERS:
-        return re.sub(r"\d+\.\d+(?:e-?\d+)?", lambda it: f"{float(it[0]):.6g}", datum.contents)
-    not_finite = f", {odd:,} not finite" * bool(odd)
-    return f"shape {shape}, norm {norm:.6g}{not_finite}"
+        return re.sub(
+            r"\d+\.\d+(?:e-?\d+)?", lambda found: f"{float(found[0]):.6g}", datum.contents
+        )
+    return fingerprint_in_words(datum.fingerprint)
 
 
 def differing_arguments(this: Entry, other: Entry) -> list[tuple[str, str, str]]:

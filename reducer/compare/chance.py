@@ -27,6 +27,15 @@ def generators(journal: Journal) -> list[wire.Source]:
     ]
 
 
+def allocations(journal: Journal, texts: Source) -> list[Stack]:
+    """Lines that take memory without filling it. Those that do so in plain words come first."""
+    sources = (each for each in journal.details.sources if each.kind == "memory")
+    stacks = {
+        place(stack): stack for stack in (journal.details.sites[each.made] for each in sources)
+    }
+    return sorted(stacks.values(), key=lambda stack: "empty" not in texts.code(stack[0]))
+
+
 def with_program(
     account: Account, source: wire.Source, journal: Journal, texts: Source, message: str = ""
 ) -> Account:

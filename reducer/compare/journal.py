@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from reducer.files import parse
@@ -38,18 +38,20 @@ class Journal:
         return Journal(kept.details, lambda: iter(kept.steps))
 
     @staticmethod
-    def read(folder: Path) -> Journal | None:
-        """Of the first rank. Launchers and data workers leave journals too, with less in them."""
-        found = [(parse(it.read_bytes(), Details), it) for it in sorted(folder.glob("*.details"))]
-        if not found:
-            return None
-        details, path = max(found, key=lambda it: (it[0].steps, -it[0].rank, len(it[0].entries)))
+    def all_in(folder: Path) -> list[Journal]:
+        """The main one first: of the first rank. Launchers leave journals too, with less in them."""
 
-        def steps() -> Iterator[Step]:
+        def steps_in(path: Path) -> Iterator[Step]:
             with path.with_suffix(".steps").open("rb") as lines:
-                yield from (parse(it, Step) for it in lines)
+                yield from (parse(line, Step) for line in lines)
 
-        return Journal(details, steps)
+        found = [
+            Journal(parse(path.read_bytes(), Details), partial(steps_in, path))
+            for path in sorted(folder.glob("*.details"))
+        ]
+        return sorted(
+            found, key=lambda each: (-each.details.steps, each.details.rank, -len(each.entries))
+        )
 
     def step(self, number: int) -> Step | None:
         return next((it for it in self.steps() if it.number == number), None)

@@ -8,24 +8,44 @@ from reducer.compare.account import Account, explained
 from reducer.compare.across import partings_at
 from reducer.compare.agreement import Agreement
 from reducer.compare.journal import Journal
+from reducer.compare.processes import refuse_shards
 from reducer.compare.runs import Runs
 from reducer.compare.sides import Side, Sides
 from reducer.compare.sources import Source
-from reducer.compare.yields import compare
+from reducer.compare.yields import Comparison, compare
 from reducer.errors import NoFailure
 from reducer.probe.wire.journal import Kept
+
+
+def _agreement(found: Comparison, this: Kept, other: Kept, is_tipped: bool = False) -> Agreement:
+    result = Agreement.of(found, Journal.of(this), Journal.of(other), is_tipped)
+    numbers = [[step.number for step in kept.steps] or [-1] for kept in (this, other)]
+    first, end = max(map(min, numbers)), min(map(max, numbers)) + 1
+    if not result.limit and end < min(this.details.steps, other.details.steps):
+        result.limit = f"The recordings have no room for the steps from {end:,} on. Record those with --from-step."
+    if first > 0:
+        result.left_out.append(f"the steps before {first:,}, which were not recorded")
+    if not result.limit:
+        result.left_out.append("the output and the files, which a recording does not hold")
+    if not this.details.process or not other.details.process:
+        result.left_out.append("buffers, which a recording of an earlier release does not hold")
+    if max(this.details.world, other.details.world) > 1:
+        result.left_out.append("all ranks but the first")
+    if this.details.other_stages or other.details.other_stages:
+        result.doubts.append(
+            "several processes have trained, and a recording holds only one; record each alone"
+        )
+    return result
 
 
 def compared(
     this: tuple[Kept, Source], other: tuple[Kept, Source], runs: Runs
 ) -> Account | Agreement:
     journals = [Journal.of(kept) for kept, _ in (this, other)]
-    found = compare(journals[0].steps(), journals[1].steps())
-    lengths = (journals[0].details.steps, journals[1].details.steps)
+    refuse_shards(journals[:1], journals[1:])
+    found = compare(journals[0], journals[1])
     if found.gap is None or found.gap.kind == "end":
-        numbers = [[it.number for it in kept.steps] or [-1] for kept, _ in (this, other)]
-        held = range(max(0, *map(min, numbers)), min(map(max, numbers)) + 1)
-        return Agreement(found, lengths, held=held)
+        return _agreement(found, this[0], other[0])
     step = found.gap.step
     sides = Sides(
         *(
@@ -42,7 +62,7 @@ def compared(
             "differs",
         )
     if candidates[-1].first.is_drift:
-        return Agreement(found, lengths, has_drifted=True)
+        return _agreement(found, this[0], other[0], is_tipped=True)
     account = explained(candidates, runs, None)
     assert account.difference is not None
     return replace(account, difference=replace(account.difference, by_step=tuple(found.series)))

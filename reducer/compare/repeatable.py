@@ -24,25 +24,26 @@ from reducer.progress import Progress
 from reducer.result import Conviction
 
 GLOBAL = {"torch": "torch", "random": "random", "numpy.random": "numpy"}  # each with its kind
-ALL = (*GLOBAL, "generator", "hash")
+ALL = (*GLOBAL, "generator", "hash", "memory")
+MOST_ALLOCATIONS = 8
 MOST_SETS, HASH_SEEDS, FIRST_STEPS = 8, 5, 3
+
+
+def varied(subject: Subject, apart: tuple[str, ...], turn: int = 1) -> Subject:
+    """These sources start in another state than in the first run, as they would for the user."""
+    job = subject.job
+    if "hash" in apart:
+        variables = {**(job.variables or {}), "PYTHONHASHSEED": str((job.seed or 0) + turn)}
+        job = replace(job, cold=True, variables=variables)
+    unseeded = tuple(source for source in apart if source not in ("hash", "memory"))
+    order = {"seeded": (), "unseeded": unseeded, "garbage": 2 if "memory" in apart else 1}
+    return replace(subject, job=job, order=subject.order | order)
 
 
 def plan_for(
     subject: Subject, apart: tuple[str, ...], purpose: str, turn: int = 1, **order: Any
 ) -> Plan:
-    """These sources start in another state than in the first run, as they would for the user."""
-    if "hash" in apart:
-        variables = {
-            **(subject.job.variables or {}),
-            "PYTHONHASHSEED": str((subject.job.seed or 0) + turn),
-        }
-        subject = replace(subject, job=replace(subject.job, cold=True, variables=variables))
-    return Plan(
-        subject,
-        purpose,
-        {"seeded": (), **order, "unseeded": tuple(it for it in apart if it != "hash")},
-    )
+    return Plan(varied(subject, apart, turn), purpose, order)
 
 
 def _sorted_sets(program: Program) -> Iterator[tuple[Frame, Program]]:
@@ -83,7 +84,7 @@ class Repeating:
         journals = [*(it.journal for it in self.runs.all(plans)), first]
         if not journals[0] or not journals[1] or journals[0].details.steps <= self.step:
             return False
-        return compare(journals[0].steps(), journals[1].steps(), is_exact=True).gap is None
+        return compare(journals[0], journals[1], is_exact=True).gap is None
 
     def _recorded(self, first: Journal, second: Journal, gap: Gap) -> list[Parting]:
         if not getattr(first.step(gap.step), "is_recorded", False):
@@ -94,29 +95,25 @@ class Repeating:
                 )
             )
             first, second = again[0].journal or first, again[1].journal or second
-            gap = compare(first.steps(), second.steps(), is_exact=True).gap or gap
+            gap = compare(first, second, is_exact=True).gap or gap
         sides = Sides(
             *(Side(it, self.source, set(it.data)) for it in (first, second)), is_exact=True
         )
         return partings_at(sides, gap)
 
     def run(self, first: Journal, second: Journal) -> Account | Agreement:
-        found = compare(first.steps(), second.steps(), is_exact=True)
+        found = compare(first, second, is_exact=True)
         # Under two seeds, a small set may well have one order.
         for turn in range(2, HASH_SEEDS) if next(_sorted_sets(self.subject.program), None) else ():
             if found.gap is None:
                 run = self.runs.one(
                     plan_for(self.subject, ALL, "repeat", turn, last_step=FIRST_STEPS)
                 )
-                again = (
-                    compare(first.steps(), run.journal.steps(), is_exact=True)
-                    if run.journal
-                    else found
-                )
+                again = compare(first, run.journal, is_exact=True) if run.journal else found
                 if again.gap and run.journal:
                     found, second, self.turn = again, run.journal, turn
         if found.gap is None:
-            return Agreement(found, (first.details.steps, second.details.steps))
+            return Agreement.of(found, first, second)
         self.step = found.gap.step
         self.ui.stage("varying one source of chance at a time")
         candidates = self._recorded(first, second, found.gap)
@@ -131,7 +128,7 @@ class Repeating:
             if is_steady
             else "generator"
         )
-        return self._with_cause(account, cause, first, candidates)
+        return replace(self._with_cause(account, cause, first, candidates), kind=found.gap.kind)
 
     def _guilty(self, account: Account, stack: Stack, evidence: str) -> Account:
         line = self.source.line(stack, f"{evidence}, two runs agree through step {self.step:,}.")
@@ -150,6 +147,17 @@ class Repeating:
                         account, sites[source.made], f"{chance.UNSEEDED} With a seed there"
                     )
                     return chance.with_program(account, source, first, self.source)
+        elif cause == "memory":
+            for stack in chance.allocations(first, self.source)[:MOST_ALLOCATIONS]:
+                if self._agree(self.subject, ("memory",), first, seeded=(chance.place(stack),)):
+                    why = "It takes memory that is read before it is filled. With that filled alike"
+                    return self._guilty(account, stack, why)
+            account.summary += " They agree when memory that is not initialised holds the same values, so some is read."
+            return (
+                replace(account, conviction=conviction_at(candidates[0], []))
+                if candidates
+                else account
+            )
         elif cause == "hash":
             for frame, program in list(_sorted_sets(self.subject.program))[:MOST_SETS]:
                 if self._agree(replace(self.subject, program=program), ("hash",)):

@@ -169,9 +169,10 @@ class Replay:
     def given(self) -> str:
         return "*inputs()" * bool(self.inputs)
 
-    def program(self, message: str = "") -> str:
-        """`message` is that of the program's own check."""
-        said = f", msg={message!r}" * bool(message)
+    def program(self, message: str = "", tolerance: float = 0.0) -> str:
+        """`message` is that of the program's own check. A small difference needs a `tolerance`."""
+        said = f", rtol={tolerance:.0e}, atol=0" if tolerance else ""
+        said += f", msg={message!r}" if message else ""
         functions = (
             self.function(name, self.body(at)) for at, name in enumerate(("this", "other"))
         )

@@ -28,7 +28,7 @@ class Reverting:
     source: Source
     journal: Journal
     near: list[Frame]  # where the runs are seen to part
-    last_step: int
+    claim: str  # what holds of a program that agrees with the other side
     agree: Callable[[list[Program], str], Iterator[bool]]
 
     def cure(self, other: Source) -> list[Hunk] | None:
@@ -57,7 +57,7 @@ class Reverting:
 
     def conviction(self, cure: list[Hunk], repairs: Callable[[], list[Cure]]) -> Conviction:
         """Of the lines that the cure changes, those where the runs are seen to part come first."""
-        agree, changed = f"the two runs agree through step {self.last_step:,}", changed_by(cure)
+        agree, changed = self.claim, changed_by(cure)
         count = "this line" if len(changed) == 1 else f"these {len(changed)} lines"
         evidence = f"With the other side's version of {count}, {agree}."
         lines = [it for it in changed if it in {frame[:2] for frame in self.near}] or changed

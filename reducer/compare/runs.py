@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reducer.compare.journal import Journal
+from reducer.compare.sources import Source
 from reducer.probe.wire import dumps
 from reducer.probe.wire.job import Job
 from reducer.probe.wire.journal import Order
@@ -28,6 +29,7 @@ class Subject:
     program: Program
     command: str  # as the user would type it
     job: Job
+    order: dict[str, Any] = field(default_factory=dict)  # fields of `Order`, for each of its runs
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,44 @@ class Plan:
     subject: Subject
     purpose: str
     order: dict[str, Any] = field(default_factory=dict)  # fields of `Order`
+    keeps_output: bool = False  # in the run's folder
 
 
 @dataclass
 class Run:
     outcome: Outcome
-    journal: Journal | None
+    journals: list[Journal]  # one for each process, the main one first
     folder: Path
+    process: str = ""  # that is compared; by default the main one
+
+    @property
+    def journal(self) -> Journal | None:
+        chosen = (each for each in self.journals if self.process in ("", each.details.process))
+        return next(chosen, None)
+
+    @property
+    def has_lost_a_journal(self) -> bool:
+        """Whether a process has trained, and then left with no exit handler."""
+        unclosed = (
+            path
+            for path in self.folder.glob("*.steps")
+            if not path.with_suffix(".details").exists()
+        )
+        return any(path.stat().st_size for path in unclosed)
 
     def file_of(self, number: int) -> Path:
         return self.folder / f"{number}.pt"
+
+
+@dataclass
+class Half:
+    """One of the two sides, with its first run."""
+
+    subject: Subject
+    source: Source
+    run: Run
+    journal: Journal  # of the process that is compared
+    recorded: Journal  # the same, with the step in question
 
 
 class Runs:
@@ -58,10 +88,13 @@ class Runs:
 
     def one(self, plan: Plan) -> Run:
         folder = Path(tempfile.mkdtemp(prefix="journal-", dir=self.folder))
-        order = dumps(Order(str(folder), **plan.order))
-        job = replace(plan.subject.job, level="bare", watch=("journal",), journal=order)
+        order = Order(str(folder), **plan.subject.order | plan.order)
+        if order.spared:  # To end one stage early would make the next one fail.
+            order = replace(order, last_step=None)
+        job = replace(plan.subject.job, level="bare", watch=("journal",), journal=dumps(order))
+        job = replace(job, output_to=str(folder)) if plan.keeps_output else job
         outcome = self.run(plan.subject.program, job, plan.purpose)
-        return Run(outcome, Journal.read(folder), folder)
+        return Run(outcome, Journal.all_in(folder), folder, order.process)
 
     def all(self, plans: Iterable[Plan]) -> Iterator[Run]:
         """In order, a core's worth at a time, so that a reader may stop early."""

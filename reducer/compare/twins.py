@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import subprocess
+from dataclasses import replace
 from pathlib import Path
 
+from reducer.compare.checkout import Checkout
 from reducer.errors import InputError
-from reducer.program import load
+from reducer.program import load, notebook
 from reducer.program.program import Program
 from reducer.program.text import Text
 from reducer.runner.target import BOOT
 
 SHELL_SYNTAX = re.compile(r"[|&;<>$`*?(){}~\n]")
 THROUGH_THE_SHELL = "import os, sys; os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])"
-LARGEST_CHANGES = 200_000_000  # bytes that differ from a commit
 
 
 def of_command(line: str, folder: Path, reach: Path, python: str) -> tuple[Program, bool]:
@@ -43,65 +43,27 @@ def of_command(line: str, folder: Path, reach: Path, python: str) -> tuple[Progr
     return Program({}, ("-c", THROUGH_THE_SHELL, started)), True
 
 
-def _git(folder: Path, *words: str) -> bytes:
-    """None of these commands refreshes the index."""
-    try:
-        done = subprocess.run(
-            ["git", *words], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL
-        )
-    except OSError as error:
-        raise InputError(f"--against-commit needs git: {error.strerror}") from None
-    if done.returncode:
-        raise InputError(
-            f"--against-commit: {done.stderr.decode(errors='replace').strip().removeprefix('fatal: ')}"
-        )
-    return done.stdout
+def at_commit(program: Program, file: Path | None, checkout: Checkout, folder: Path) -> Program:
+    """`file` is the script or notebook, as the user has named it."""
 
+    def from_here(path: Path) -> str:
+        return os.path.relpath(path, folder)
 
-def at_commit(program: Program, revision: str, folder: Path, reach: Path) -> Program:
-    """With that commit's version of each tracked file under `reach`. Untracked files stay."""
-    top = Path(os.fsdecode(_git(folder, "rev-parse", "--show-toplevel")).rstrip("\n"))
-    try:
-        commit = (
-            _git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-            .decode()
-            .strip()
-        )
-    except InputError:
-        raise InputError(f"--against-commit: {top} has no commit {revision}") from None
-    listed = _git(top, "diff-index", "--no-renames", "--ignore-submodules", "-z", commit).split(
-        b"\0"
-    )
-    sources, patches, hidden, room = (
-        dict(program.sources),
-        dict[str, Text](),
-        set[str](),
-        LARGEST_CHANGES,
-    )
-    for status, name in zip(listed[::2], listed[1::2], strict=False):
-        mode, blob, real = status.split()[0], status.split()[2].decode(), top / os.fsdecode(name)
-        path = os.path.relpath(real, folder)
-        if mode == b":000000":
-            hidden.update([path] * real.is_relative_to(reach))
-            sources.pop(path, None)
-        elif mode != b":120000":
-            data = _git(top, "cat-file", "--filters", f"--path={os.fsdecode(name)}", blob)
-            if (room := room - len(data)) < 0:
-                raise InputError(
-                    f"--against-commit: over {LARGEST_CHANGES:,} bytes have changed since {revision}"
-                )
-            text = Text.of_file(
-                data.decode(errors="surrogateescape").replace("\r\n", "\n")
-                if path.endswith(".py")
-                else data.decode(errors="surrogateescape"),
-                path,
-            )
-            if real.is_relative_to(reach):
-                sources[path] = text
-            if path.endswith(".py"):  # An editable install imports it from the work tree itself.
-                patches[str(real).lstrip("/")] = text
-    if program.script is not None and program.script in hidden:
-        raise InputError(f"--against-commit: {program.script} does not exist at {revision}")
-    return Program(
-        sources, program.argv, None, frozenset(hidden), program.device, program.moves_all, patches
+    if file is not None:
+        stored = checkout.file_at(folder / file)
+        if stored is None:
+            raise InputError(f"--against-commit: {file} does not exist at that commit")
+        if file.suffix.lower() == ".ipynb":
+            then = notebook.read_notebook(stored, from_here(folder / file), True).program()
+        else:
+            script = from_here(checkout.resolved(folder / file))
+            text = Text.of_file(load.read_source(stored), load.as_typed(script, folder))
+            then = Program({script: text}, (script, *program.argv[1:]))
+        program = replace(program, sources=then.sources, argv=then.argv)
+    return replace(
+        program,
+        hidden=frozenset(map(from_here, checkout.absent)),
+        replaced={
+            from_here(path): checkout.stored(path) for path in checkout.changed | checkout.links
+        },
     )

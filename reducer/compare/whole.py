@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-PROGRAM = """\
-# No smaller program showed the difference. Run this in the folder of the two commands.
+import shlex
+from dataclasses import dataclass
+
+OPENING = (
+    "# No smaller program showed the difference. Run this in the folder of the two commands.\n"
+)
+WATCHING = """\
 import os
 import subprocess
 import tempfile
@@ -11,23 +16,16 @@ import tempfile
 import torch
 
 WATCH = '''
-import atexit, os, torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
-seen, steps, item = [], [], torch.Tensor.item
-def save():
-    if steps or seen:
-        torch.save(torch.tensor(steps[-1] if steps else seen), os.environ["NUMBERS"])
-def after_step(optimizer, *_):
-    trained = [it for group in optimizer.param_groups for it in group["params"] if it.grad is not None]
-    squares = lambda tensors: sum(item(it.detach().double().square().sum()) for it in tensors)
-    steps.append([squares(trained), squares(it.grad for it in trained)])
-    if len(steps) > {step} + 1:
-        save()
-        os._exit(0)
-torch.Tensor.item = lambda it: (seen.append(float(item(it))), item(it))[1]
-register_optimizer_step_post_hook(after_step)
-atexit.register(save)
-'''
+import atexit, os, sys, torch
+
+item = torch.Tensor.item
+
+def note(tensors):
+    total = sum(item(tensor.detach().double().square().sum()) for tensor in tensors)
+    with open(os.environ["NUMBERS"], "a") as file:
+        print(total, file=file)
+
+{watch}'''
 
 
 def numbers(command):
@@ -35,15 +33,106 @@ def numbers(command):
     with open(os.path.join(folder, "sitecustomize.py"), "w") as file:
         file.write(WATCH)
     path = os.pathsep.join([folder, os.environ.get("PYTHONPATH", "")])
-    variables = {{**os.environ, "PYTHONPATH": path, "NUMBERS": os.path.join(folder, "numbers.pt")}}
+    variables = {{**os.environ, "PYTHONPATH": path, "NUMBERS": os.path.join(folder, "numbers")}}
     variables.pop("PYTHONHASHSEED", None)
     subprocess.run(command.replace("PYTHONPATH=", f"PYTHONPATH={{folder}}:"), shell=True, env=variables, check=True)
-    return torch.load(variables["NUMBERS"])
+    with open(variables["NUMBERS"], "a+") as file:
+        file.seek(0)
+        return torch.tensor(sorted(map(float, file)))
 
 
 torch.testing.assert_close(numbers({this!r}), numbers({other!r}))
 """
+STEPS = """\
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+steps = []
+
+def after_step(optimizer, *_):
+    trained = [each for group in optimizer.param_groups for each in group["params"] if each.grad is not None]
+    note(trained)
+    note(each.grad for each in trained)
+    steps.append(optimizer)
+    if len(steps) == {}:
+        os._exit(0)
+
+register_optimizer_step_post_hook(after_step)
+"""
+STATE = """\
+modules, build = [], torch.nn.Module.__setattr__
+torch.nn.Module.__setattr__ = lambda module, *given: (modules.append(module), build(module, *given))[1]
+copy = torch.nn.Module.__setstate__
+torch.nn.Module.__setstate__ = lambda module, state: (modules.append(module), copy(module, state))[1]
+
+def note_the_state():
+    held = {tensor for module in set(modules) for tensor in (*module.parameters(), *module.buffers())}
+    for tensor in held:
+        note([tensor])
+
+atexit.register(note_the_state)
+"""
+READS = """\
+def noting(read):
+    def noted(tensor, *given, **named):
+        if not sys._getframe(1).f_globals["__name__"].startswith("torch"):
+            note([tensor])
+        return read(tensor, *given, **named)
+    return noted
+
+for name in ("item", "tolist", "numpy", "__float__", "__repr__", "__format__"):
+    setattr(torch.Tensor, name, noting(getattr(torch.Tensor, name)))
+"""
+PRINTED = """\
+import re
+import subprocess
 
 
-def both_commands(this: str, other: str, step: int) -> str:
-    return PROGRAM.format(this=this, other=other, step=step)
+def lines(command):
+    done = subprocess.run(command, shell=True, check=True, capture_output=True, text=True)
+    return re.findall({pattern!r}, done.{stream})
+
+
+this, other = lines({this!r}), lines({other!r})
+assert this == other, (this, other)
+"""
+WRITTEN = """\
+import subprocess
+
+
+def written(command, path):
+    return subprocess.run(f"{{command}} >&2 && cat {{path}}", shell=True, check=True, stdout=subprocess.PIPE).stdout
+
+
+assert written({this!r}, {paths[0]!r}) == written({other!r}, {paths[1]!r}), "the files differ"
+"""
+
+
+@dataclass(frozen=True)
+class Commands:
+    """Shell lines."""
+
+    this: str
+    other: str
+
+    def _watching(self, watch: str) -> str:
+        return OPENING + WATCHING.format(watch=watch, this=self.this, other=self.other)
+
+    def comparing_journals(self, step: int, kind: str, has_stages: bool) -> list[str]:
+        """For a difference in one kind of yield. A stage that is ended early would fail the next."""
+        early = [] if has_stages else [STEPS.format(step + 2)]
+        watches = {"state": [STATE], "read": [READS]}.get(
+            kind, [*early, STEPS.format(0), STATE, READS]
+        )
+        return list(map(self._watching, watches))
+
+    def comparing_output(self, stream: str, pattern: str) -> list[str]:
+        return [
+            OPENING
+            + PRINTED.format(pattern=pattern, stream=stream, this=self.this, other=self.other)
+        ]
+
+    def comparing_files(self, *paths: str) -> list[str]:
+        return [
+            OPENING
+            + WRITTEN.format(paths=list(map(shlex.quote, paths)), this=self.this, other=self.other)
+        ]

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from reducer.compare.distance import allowed, count, distance, relative, rounding, total
-from reducer.probe.wire.journal import Fingerprint, Step, Yield
+from reducer.compare.distance import (
+    HALF,
+    ROUNDINGS_WITHOUT_NOISE,
+    distance,
+    relative,
+    rounding,
+    total,
+)
+from reducer.compare.journal import Journal
+from reducer.compare.noise import KINDS, Noise, of_kind
+from reducer.compare.pairing import Pairing, paired
+from reducer.probe.wire.journal import Fingerprint, Step, Yield, epsilon_of
 
-KINDS = ("loss", "gradient", "parameter", "read")  # A cause shows in them in this order.
 CHAOS = 0.1  # With more noise than this share, a run can no longer be told from any other.
+# The measured noise overstates real rounding, so weights that stay this far above it are drifting.
+DRIFT_OVER_NOISE = 2
 MOST_POINTS = 400
 
 
@@ -30,9 +41,12 @@ class Gap:
 class Comparison:
     gap: Gap | None = None
     steps: int = 0  # that agree
-    values: dict[str, int] = field(default_factory=lambda: defaultdict(int))  # compared, by kind
+    values: Counter[str] = field(default_factory=Counter)  # that were compared, by kind
     first_inexact: int | None = None
     is_chaotic: bool = False
+    slow_drift: float = 0.0  # of the weights in the last step, if that is more than rounding's
+    noise: float = 0.0  # the usual share, at its highest
+    splits_batches: bool = False  # otherwise on each side, so that their losses are not alike
     series: list[tuple[int, float, float]] = field(default_factory=list)
     _every: int = 1
 
@@ -43,191 +57,187 @@ class Comparison:
             self.series, self._every = self.series[::2], self._every * 2
 
 
-def _of(step: Step, kind: str) -> list[Yield]:
-    return [it for it in step.yields if it.kind == kind]
+def _is_nothing(value: Yield) -> bool:
+    return not value.fingerprint.norm and not value.fingerprint.odd
 
 
-class Noise:
-    """How far rounding moves each yield of one side. It only grows, so one lucky step hides none."""
+class _States:
+    """The latest of each side's buffers and other tensors that no optimizer steps.
 
-    def __init__(self, jittered: Iterator[Step] | None, of_this: bool) -> None:
-        self.jittered, self.of_this = jittered, of_this
-        self.shares: dict[tuple[str, int], float] = defaultdict(float)
-        self.amounts: dict[tuple[str, int], float] = {}
-        self._again: Step | None = None if jittered is None else Step(-1)
-        self._last: dict[int, Fingerprint] = {}  # these three by parameter
-        self._moved: dict[int, float] = {}
-        self._flips: dict[int, float] = defaultdict(float)
-        self.usual: dict[str, float] = defaultdict(float)
+    One side may update a moving average a step later, so only a difference that lasts counts.
+    """
 
-    def advance(self, step: Step) -> bool:
-        """False once the run that measures it has ended."""
-        while self.jittered is not None and self._again and self._again.number < step.number:
-            self._again = next(self.jittered, None)
-        again, self.amounts = self._again, {}
-        for kind in KINDS if again and again.number == step.number else ():
-            assert again is not None
-            pairs = list(zip(_of(step, kind), _of(again, kind), strict=False))
-            shares = [relative(a.fingerprint, b.fingerprint) for a, b in pairs]
-            for (one, moved), share in zip(pairs, shares, strict=True):
-                key = (kind, one.key)
-                self.shares[key] = max(self.shares[key], share)
-                gap = distance(one.fingerprint, moved.fingerprint)
-                self.amounts[key] = max(self.amounts.get(key, 0), gap if gap < math.inf else 0)
-            self.usual[kind] = max(self.usual[kind], statistics.median(shares or [0]))
-        for it in (*_of(step, "initial"), *_of(step, "parameter")):
-            gap = distance(self._last.get(it.key, it.fingerprint), it.fingerprint)
-            self._last[it.key], self._moved[it.key] = it.fingerprint, gap if gap < math.inf else 0
-        return again is not None or self.jittered is None
+    def __init__(self) -> None:
+        self.unpaired: tuple[dict[int, Yield], dict[int, Yield]] = ({}, {})  # by key
+        self.partners: tuple[dict[int, Yield], dict[int, Yield]] = ({}, {})  # the other side's
+        self.first_gap: Gap | None = None
 
-    def note_inexact_gradients(self) -> None:
-        """Adam steps by a gradient's sign, and rounding flips that of a few that are nearly zero."""
-        flipped = 2 * math.sqrt(self.usual["gradient"])
-        for key, moved in self._moved.items():
-            self._flips[key] = math.hypot(self._flips[key], flipped * moved)
+    def update(self, side: int, changed: list[Yield]) -> None:
+        for value in changed:
+            if (partner := self.partners[side].pop(value.key, None)) is not None:
+                del self.partners[1 - side][partner.key]
+                self.unpaired[1 - side][partner.key] = partner
+        self.unpaired[side].update((value.key, value) for value in changed)
 
-    def allows(self, this: Yield, other: Yield, step: Step) -> float:
-        own = this if self.of_this else other
-        norm = max(this.fingerprint.norm, other.fingerprint.norm)
-        if self.jittered is None:  # The runs' own drift so far is all there is to go by.
-            if own.kind == "parameter" and len(own.fingerprint.shape) < 2:
-                return (
-                    math.inf
-                )  # Adam makes a whole step of a bias's gradient that is all rounding.
-            if own.kind == "gradient":
-                norm = max(it.fingerprint.norm for it in _of(step, "gradient"))
-            wide = own.fingerprint._replace(norm=norm)
-            return max(allowed(wide, other.fingerprint, None), 30 * self.usual["drift"] * norm)
-        usual = self.usual["parameter" if own.kind == "parameter" else "gradient"]
-        share = max(self.shares[own.kind, own.key], usual)
-        noise = max(share * norm, self.amounts.get((own.kind, own.key), 0))
-        flips = 2 * self._flips[own.key] if own.kind == "parameter" else 0
-        return max(allowed(this.fingerprint, other.fingerprint, noise), flips)
+    def settle(self, pairing: Pairing, step: int) -> None:
+        for own, theirs in pairing.pairs:
+            del self.unpaired[0][own.key], self.unpaired[1][theirs.key]
+            self.partners[0][own.key], self.partners[1][theirs.key] = theirs, own
+        if not pairing.this and not pairing.other:
+            self.first_gap = None
+        elif self.first_gap is None or (
+            pairing.this and pairing.other and not (self.first_gap.this and self.first_gap.other)
+        ):
+            self.first_gap = Gap(step, "state", tuple(pairing.this), tuple(pairing.other))
+
+    def differ(self, this: Journal, other: Journal) -> bool:
+        """A side may hold more. It may not hold another value in a tensor that both have."""
+        constants = [Counter(journal.details.constants) for journal in (this, other)]
+        moved = [{value.fingerprint for value in side.values()} for side in self.unpaired]
+        for side in (0, 1):
+            lacking = moved[side] - constants[1 - side].keys()
+            facing = moved[1 - side] | (constants[1 - side] - constants[side]).keys()
+            if {each.shape for each in lacking} & {each.shape for each in facing}:
+                return True
+        return False
 
 
 class Comparer:
     """With `is_exact`, rounding is a difference too."""
 
-    def __init__(self, noise: Noise, is_exact: bool) -> None:
+    def __init__(self, noise: Noise, is_exact: bool, has_other_ranks: bool) -> None:
         self.noise, self.is_exact, self.found = noise, is_exact, Comparison()
+        self.has_other_ranks = has_other_ranks  # on one side, which each see a part of the batch
         self.reshaped: tuple[set[int], set[int]] = (set(), set())  # parameters without a twin
-        self.sizes: list[float] = []
+        self.states = _States()
+        self.sizes: dict[str, list[float]] = defaultdict(list)  # in this step, by kind
+        self.largest_gradient = 0.0
+        self.is_first_inexact_update = False
 
-    def _agree(self, this: Yield, other: Yield, step: Step) -> bool:
+    def _agree(self, this: Yield, other: Yield) -> bool:
         gap = distance(this.fingerprint, other.fingerprint)
-        return gap == 0 or (
-            not self.is_exact and gap <= self.noise.allows(this, other, step) and gap < math.inf
-        )
+        if gap in (0, math.inf) or self.is_exact:
+            return gap == 0
+        if self.is_first_inexact_update and this.kind == "parameter" and this.key >= 0:
+            return gap <= self.noise.allows_one_update(this, other)
+        return gap <= self.noise.allows(this, other, self.largest_gradient)
 
-    def _unpaired(
-        self, this: list[Yield], other: list[Yield], step: Step
-    ) -> tuple[list[Yield], list[Yield]]:
-        """Values are paired by what they are, so names and order do not matter."""
-        left, waiting = [], defaultdict(list)
-        for it in other:
-            waiting[count(it.fingerprint)].append(it)
-        for one in this:
-            alike = waiting[count(one.fingerprint)]
-            is_next = alike and alike[0].fingerprint == one.fingerprint
-            nearest = (
-                alike[0]
-                if is_next
-                else min(
-                    alike, key=lambda it: distance(one.fingerprint, it.fingerprint), default=None
-                )
-            )
-            if nearest is not None:
-                self.sizes.append(relative(one.fingerprint, nearest.fingerprint))
-            if nearest is not None and self._agree(one, nearest, step):
-                alike.remove(nearest)
-            else:
-                left.append(one)
-        return left, [it for it in other if it in waiting[count(it.fingerprint)]]
-
-    def _add_up(self, parts: list[Yield], whole: list[Yield], step: Step, is_this: bool) -> bool:
+    def _add_up(self, parts: list[Yield], whole: list[Yield]) -> bool:
         """Micro-batches have several losses where a batch has one."""
-        if len({it.fingerprint.shape for it in (*parts, *whole)}) != 1:
+        if len({value.fingerprint.shape for value in (*parts, *whole)}) != 1:
             return False
-        for scale, own_scale in ((1, 1), (1 / len(parts), 1 / len(whole))):
-            summed = parts[0]._replace(fingerprint=total([it.fingerprint for it in parts], scale))
-            own = whole[0]._replace(fingerprint=total([it.fingerprint for it in whole], own_scale))
-            if self._agree(*((summed, own) if is_this else (own, summed)), step):
-                return True
-        return False
+
+        def summed(values: list[Yield], is_mean: bool) -> Yield:
+            scale = 1 / len(values) if is_mean else 1
+            return values[0]._replace(
+                fingerprint=total([each.fingerprint for each in values], scale)
+            )
+
+        return any(self._agree(summed(parts, mean), summed(whole, mean)) for mean in (False, True))
 
     def _pooled(self, yields: list[Yield]) -> Yield:
-        norm = math.hypot(*(it.fingerprint.norm for it in yields))
-        odd = int(any(it.fingerprint.odd for it in yields))
-        pooled = Fingerprint((2,), yields[0].fingerprint.dtype, norm, (norm,), odd)
-        noise = self.noise.amounts
-        noise[yields[0].kind, -1] = max(
-            noise.get((yields[0].kind, -1), 0),
-            math.hypot(*(noise.get((it.kind, it.key), 0) for it in yields)),
-        )
-        return Yield(yields[0].kind, -1, pooled)
+        kind, amounts = yields[0].kind, self.noise.amounts
+        norm = math.hypot(*(value.fingerprint.norm for value in yields))
+        odd = int(any(value.fingerprint.odd for value in yields))
+        noise = math.hypot(*(amounts.get((kind, value.key), 0) for value in yields))
+        amounts[kind, -1] = max(amounts.get((kind, -1), 0), noise)
+        return Yield(kind, -1, Fingerprint((2,), yields[0].fingerprint.dtype, norm, (norm,), odd))
 
     def _differing(self, kind: str, this: Step, other: Step) -> tuple[list[Yield], list[Yield]]:
-        own, theirs = _of(this, kind), _of(other, kind)
+        own, theirs = of_kind(this, kind), of_kind(other, kind)
         if kind in ("gradient", "parameter"):
-            fused = [it for it in own if it.key in self.reshaped[0]]
-            split = [it for it in theirs if it.key in self.reshaped[1]]
-            if fused and split and self._agree(self._pooled(fused), self._pooled(split), this):
-                own = [it for it in own if it not in fused]
-                theirs = [it for it in theirs if it not in split]
-        self.found.values[kind] += min(len(_of(this, kind)), len(_of(other, kind)))
-        if kind in ("loss", "read") and len(_of(this, "loss")) != len(_of(other, "loss")):
-            if kind == "read" or not own or not theirs or _of(this, "gradient"):
+            fused = [value for value in own if value.key in self.reshaped[0]]
+            split = [value for value in theirs if value.key in self.reshaped[1]]
+            if fused and split and self._agree(self._pooled(fused), self._pooled(split)):
+                self.found.values[kind] += min(len(fused), len(split))
+                own = [value for value in own if value.key not in self.reshaped[0]]
+                theirs = [value for value in theirs if value.key not in self.reshaped[1]]
+        passes = len(of_kind(this, "loss")), len(of_kind(other, "loss"))
+        if kind in ("loss", "read") and (passes[0] != passes[1] or self.has_other_ranks):
+            self.found.splits_batches = True
+            if kind == "read" or not own or not theirs or of_kind(this, "gradient"):
                 return [], []  # They are scaled in ways of their own, and the gradients decide.
-            return ([], []) if self._add_up(own, theirs, this, True) else (own, theirs)
-        left, right = self._unpaired(own, theirs, this)
-        if kind == "gradient":  # No gradient and one of zeros come to the same.
-            is_nothing = lambda it: not it.fingerprint.norm and not it.fingerprint.odd  # noqa: E731
-            if not (left and right) and all(map(is_nothing, (*left, *right))):
-                return [], []
-        elif not (left and right):  # One side logs more, or holds more.
-            return [], []
-        return left, right
+            self.found.values[kind] += 1
+            return ([], []) if self._add_up(own, theirs) else (own, theirs)
+        pairing = paired(own, theirs, self._agree)
+        self.found.values[kind] += len(pairing.pairs)
+        self.sizes[kind] = pairing.sizes
+        left, right = pairing.this, pairing.other
+        if left and right:
+            return left, right
+        # One side may log more, or hold more. No gradient and one of zeros come to the same.
+        is_missing = kind == "gradient" and not all(map(_is_nothing, (*left, *right)))
+        return (left, right) if is_missing else ([], [])
 
     def _learn_parameters(self, this: Step, other: Step) -> None:
         """Those that are fused, split or transposed on one side are compared by their joint norm."""
-        own, theirs = _of(this, "initial"), _of(other, "initial")
-        for reshaped, one, rest in (
-            (self.reshaped[0], own, theirs),
-            (self.reshaped[1], theirs, own),
-        ):
-            for it in one:
-                near = (
-                    relative(it.fingerprint, twin.fingerprint)
-                    <= 8 * rounding(it.fingerprint, twin.fingerprint)
-                    for twin in rest
-                )
-                if not it.fingerprint.norm or not any(near):
-                    is_paired = not it.fingerprint.norm and _shapes(one, it) == _shapes(rest, it)
-                    reshaped.update([] if is_paired else [it.key])
+
+        def are_alike(own: Yield, theirs: Yield) -> bool:
+            pair = own.fingerprint, theirs.fingerprint
+            return relative(*pair) <= 8 * rounding(*pair)
+
+        initial = of_kind(this, "initial"), of_kind(other, "initial")
+        pairing = paired(*initial, are_alike)
+        zeros = [
+            Counter(each.fingerprint for each in side if _is_nothing(each)) for side in initial
+        ]
+        for side, unpaired in enumerate((pairing.this, pairing.other)):
+            self.reshaped[side].update(value.key for value in unpaired)
+            # Zeros pair up by chance, unless both sides have as many of that shape.
+            self.reshaped[side].update(
+                value.key
+                for value in initial[side]
+                if zeros[0][value.fingerprint] != zeros[1][value.fingerprint]
+            )
+
+    def _follow_states(self, this: Step, other: Step) -> None:
+        states, changed = self.states, (of_kind(this, "state"), of_kind(other, "state"))
+        if any(changed):
+            states.update(0, changed[0])
+            states.update(1, changed[1])
+            own, theirs = (list(side.values()) for side in states.unpaired)
+            pairing = paired(own, theirs, self._agree)
+            self.found.values["state"] += len(pairing.pairs)
+            states.settle(pairing, this.number)
 
     def step(self, this: Step, other: Step) -> Gap | None:
-        self.sizes = []
+        def fingerprints(step: Step, kinds: tuple[str, ...]) -> list[Fingerprint]:
+            return sorted(value.fingerprint for value in step.yields if value.kind in kinds)
+
+        self.sizes.clear()
+        norms = (value.fingerprint.norm for value in of_kind(this, "gradient"))
+        self.largest_gradient = max(norms, default=0)
         if not self.is_exact:
             self._learn_parameters(this, other)
-        if sorted(it.fingerprint for it in this.yields) != sorted(
-            it.fingerprint for it in other.yields
-        ):
-            if self.found.first_inexact is None:
+        self.is_first_inexact_update = False
+        if self.found.first_inexact is None:
+            before = ("initial", "loss", "gradient")
+            is_exact_so_far = fingerprints(this, before) == fingerprints(other, before)
+            self.is_first_inexact_update = is_exact_so_far and bool(of_kind(this, "gradient"))
+            if not is_exact_so_far or fingerprints(this, KINDS) != fingerprints(other, KINDS):
                 self.found.first_inexact = this.number
-        if bool(_of(this, "loss")) != bool(_of(other, "loss")):
-            return Gap(this.number, "end", tuple(_of(this, "loss")), tuple(_of(other, "loss")))
+        losses = tuple(of_kind(this, "loss")), tuple(of_kind(other, "loss"))
+        if bool(losses[0]) != bool(losses[1]):
+            return Gap(this.number, "end", *losses)
         for kind in KINDS:
-            if kind == "parameter" and any(self.sizes):
+            if kind == "parameter" and any(map(any, self.sizes.values())):
                 self.noise.note_inexact_gradients()
+            if kind == "state":
+                self._follow_states(this, other)
+                continue
             left, right = self._differing(kind, this, other)
             if left or right:
                 return Gap(this.number, kind, tuple(left), tuple(right))
         return None
 
-
-def _shapes(yields: list[Yield], like: Yield) -> int:
-    """How many are all zero, and have its shape."""
-    return sum(it.fingerprint[:3] == like.fingerprint[:3] for it in yields)
+    def note_drift(self, coarsest: float) -> None:
+        """No one step shows a drift that is slow enough. Its size so far does."""
+        if sizes := self.sizes["parameter"]:
+            size, noise = statistics.median(sizes), self.noise
+            most = ROUNDINGS_WITHOUT_NOISE * max(coarsest, epsilon_of("float32"))
+            if noise.is_measured:
+                most = max(most, DRIFT_OVER_NOISE * noise.usual["parameter"])
+            self.found.slow_drift = size if size > most else 0.0
 
 
 def _in_step(this: Iterator[Step], other: Iterator[Step]) -> Iterator[tuple[Step, Step]]:
@@ -241,27 +251,38 @@ def _in_step(this: Iterator[Step], other: Iterator[Step]) -> Iterator[tuple[Step
         theirs = next(other, None) if numbers[1] <= numbers[0] else theirs
 
 
+def coarseness(this: Journal, other: Journal) -> float:
+    """The rounding of a side that computes in half precision or TF32, if the other does not."""
+    finer, coarser = sorted(journal.details.rounding for journal in (this, other))
+    return coarser if coarser > HALF and coarser > finer > 0 else 0.0
+
+
 def compare(
-    this: Iterable[Step], other: Iterable[Step], noise: Noise | None = None, is_exact: bool = False
+    this: Journal, other: Journal, noise: Noise | None = None, is_exact: bool = False
 ) -> Comparison:
-    noise = noise or Noise(None, False)
-    comparer = Comparer(noise, is_exact)
+    noise = noise or Noise()
+    noise.coarseness = coarseness(this, other)
+    comparer = Comparer(noise, is_exact, this.details.world != other.details.world)
     found = comparer.found
-    for own, theirs in _in_step(iter(this), iter(other)):
+    for own, theirs in _in_step(this.steps(), other.steps()):
         if not noise.advance(own if noise.of_this else theirs):
             break
         if max(noise.usual["gradient"], noise.usual["loss"]) > CHAOS and own.number:
             found.is_chaotic = True
             break
         found.gap = comparer.step(own, theirs)
-        size = statistics.median(comparer.sizes or [0])
-        found.plot(
-            own.number,
-            max(comparer.sizes, default=1) if found.gap else size,
-            max(noise.usual[it] for it in KINDS),
+        sizes = [size for of_one_kind in comparer.sizes.values() for size in of_one_kind]
+        size, found.noise = (
+            statistics.median(sizes or [0]),
+            max(map(noise.usual.__getitem__, KINDS)),
         )
+        found.plot(own.number, max(sizes, default=1) if found.gap else size, found.noise)
         if found.gap:
             break
+        comparer.note_drift(max(this.details.rounding, other.details.rounding))
         noise.usual["drift"] = max(noise.usual["drift"], size)
-        found.steps += bool(_of(own, "loss"))
+        found.steps += bool(of_kind(own, "loss"))
+    earlier = comparer.states.first_gap
+    if earlier is not None and comparer.states.differ(this, other):
+        found.gap = earlier
     return found

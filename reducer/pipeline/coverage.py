@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from reducer import symptoms
-from reducer.report.wording import counted
+from reducer.grammar import counted
 from reducer.result import Line
 from reducer.runner.outcome import Outcome
 

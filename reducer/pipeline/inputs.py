@@ -63,8 +63,10 @@ class Input:
         else:
             self.program = load.load_script(file, request.args, request.folder, newer)
 
-    def runner(self, settings: Settings, cleanup: ExitStack) -> Runner:
-        runner = Runner(settings, self.request.folder, self.program, self.log)
+    def runner(
+        self, settings: Settings, cleanup: ExitStack, repository: Path | None = None
+    ) -> Runner:
+        runner = Runner(settings, self.request.folder, self.program, self.log, repository)
         cleanup.enter_context(closing(runner))
         if not runner.confinement.stops_native_code and not settings.trust_copies:
             self.ui.notice(UNCONFINED)

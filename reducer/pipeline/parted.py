@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from reducer import symptoms
-from reducer.errors import InputError, NoFailure
+from reducer.errors import InputError, NoAnswer, NoFailure
 from reducer.pipeline import environment, ranked
 from reducer.pipeline.outputs import Outputs
 from reducer.pipeline.request import Request
@@ -20,6 +21,7 @@ from reducer.program.text import Text
 from reducer.progress import Progress
 from reducer.recording.file import Recording
 from reducer.recording.packages import versions_of
+from reducer.report import wording
 from reducer.result import Column, Conviction, Result, Verdict, _Details
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Ticket
@@ -49,7 +51,7 @@ class Parted:
     runs: Runs
     log: RunLog
     finding: Finding
-    whole: str = ""  # a program that needs the user's folder, for where no small one fails
+    whole: Sequence[str] = ()  # programs that need the user's folder, for where no small one fails
     kind: str = "difference"
     columns: tuple[Column, ...] = ()
 
@@ -68,23 +70,44 @@ class Parted:
             )
         return failure if failure and failure.exception == "AssertionError" else None
 
-    def _verified(self, outputs: Outputs) -> Written:
+    def _verified(self, outputs: Outputs) -> Written | None:
+        """A program that did not fail when it was run is no result."""
         from reducer.program.render import render
 
         for code in map(outputs.secrets.hide_in_code, self.account.programs):
             if failure := self._failure(Program.single(outputs.name, Text.new(code))):
                 return Written(code, 1, failure, is_small=True)
-        if self.whole:
-            program = Program({outputs.name: Text.new(self.whole)}, (outputs.name,))
-            return Written(self.whole, 1, self._failure(program))
+        for code in self.whole:
+            if failure := self._failure(Program({outputs.name: Text.new(code)}, (outputs.name,))):
+                return Written(code, 1, failure)
         original = self.source.program
-        if self.finding.is_recorded or original.script is None:
-            return Written("# No program that shows the failure could be written.\n")
+        if self.finding.symptom == "differs" or self.finding.is_recorded or original.script is None:
+            return None
         rendered = render(original, (), outputs.name)
         code = outputs.secrets.hide_in_code(rendered.code)
         if self.finding.symptom != "raises":  # It has no check of its own, and may hang.
             return Written(code)
-        return Written(code, 1, self._failure(rendered.program))
+        failure = self._failure(rendered.program)
+        return Written(code, 1, failure) if failure else None
+
+    def _without_a_result(self, conviction: Conviction, ui: Progress) -> NoFailure:
+        """The lines have been shown by now. The JSON has them too."""
+        account = self.account
+        message = f"no program that shows the failure could be written, so there is no result\n  {account.summary}"
+        if not ui.shows_lines:
+            accused = wording.accused(conviction)
+            message += "".join(
+                f"\n{heading}: {line.origin}  {line.source}" for heading, line in accused
+            )
+        if self.finding.symptom != "differs":
+            return NoFailure(message, "differs")
+        known = {
+            "guilty": conviction.guilty and asdict(conviction.guilty),
+            "suspects": list(map(asdict, conviction.suspects)),
+            "fix": conviction.fix and asdict(conviction.fix),
+            "difference": account.difference and asdict(account.difference),
+        }
+        return NoAnswer(message, "differs", known)
 
     def written(
         self, request: Request, outputs: Outputs, ui: Progress, versions: Ticket | None
@@ -95,14 +118,25 @@ class Parted:
         outputs.refuse_inputs(original.sources)
         outputs.secrets.learn_program(original)
         conviction = account.conviction if request.fix else replace(account.conviction, fix=None)
-        ui.convicted(conviction)
+        shown = replace(conviction, fix=outputs.applicable(conviction.fix, report.libraries))
+        ui.convicted(shown)
         ui.stage("running the result")
-        code, runs, failure, is_small = self._verified(outputs)
+        verified = self._verified(outputs)
+        if verified is None:
+            raise self._without_a_result(shown, ui)
+        code, runs, failure, is_small = verified
         if not is_small:
             ui.notice(NOT_SMALL)
         elif re.search(r"torch\.tensor\(\[+[-\d]", code):
             ui.notice(HOLDS_VALUES)
-        before = sum(tokens(it.string) for it in original.sources.values())
+        settings = tuple(
+            path
+            for path in original.sources
+            if not path.endswith(".py") and path != original.script
+        )
+        before = sum(
+            tokens(text.string) for path, text in original.sources.items() if path not in settings
+        )
         seconds, is_own = time.monotonic() - request.began, self.finding.symptom == "raises"
         history = [(0.0, 0, before), (seconds, self.log.count, tokens(code))]
         result = Result(
@@ -128,14 +162,19 @@ class Parted:
             runs=runs,
             reproduced=int(failure is not None),
             traceback=failure.traceback if failure else "",
-            needs=() if is_small else tuple(original.sources) * bool(self.whole),
+            needs=tuple(original.sources) if self.whole and not is_small else (),
             needs_device=None,
             torch_version=report.torch,
             environment=environment.collected(versions),
             notices=tuple(ui.notices),
             runs_by_purpose=dict(self.log.by_purpose),
             _details=_Details(
-                original, self.finding, history, request.command(), versions_of(report)
+                original,
+                self.finding,
+                history,
+                request.command(),
+                versions_of(report),
+                settings=settings,
             ),
         )
         result = outputs.write(with_conviction(result, conviction, request.fix))

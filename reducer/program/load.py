@@ -119,9 +119,10 @@ def with_modules(program: Program, paths: list[str], folder: Path) -> tuple[Prog
     """Add the user's modules that a run imported. Those that cannot be edited stay data."""
     problems = []
     for path in paths:
-        if path not in program.sources and path.endswith(".py") and (folder / path).is_file():
+        file = program.file_at(path, folder)
+        if program.is_data(path) and path.endswith(".py") and file.is_file():
             try:
-                code = read_source(folder / path)
+                code = read_source(file)
                 check_source(code, path, target_is_newer=True)
             except InputError as error:
                 problems.append(f"{error}; that file is left as it is")

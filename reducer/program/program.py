@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from reducer.probe.wire.trace import Stack
@@ -23,6 +24,7 @@ class Program:
     device: str | None = None  # its tensors are moved there while it runs
     moves_all: bool = False  # even those that it leaves on the CPU
     patches: Mapping[str, Text] = field(default_factory=dict)  # edited files of installed packages
+    replaced: Mapping[str, Path] = field(default_factory=dict)  # files and links from elsewhere
 
     @staticmethod
     def single(name: str, text: Text) -> Program:
@@ -41,6 +43,10 @@ class Program:
     def is_flat(self) -> bool:
         """Whether it was written from recorded calls."""
         return list(self.sources) == [FLAT_FILE]
+
+    def file_at(self, path: str, folder: Path) -> Path:
+        """Where the file is stored that the program sees there."""
+        return self.replaced.get(path, folder / path)
 
     def is_data(self, path: str) -> bool:
         return path not in self.sources and path not in self.hidden

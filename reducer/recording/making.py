@@ -14,6 +14,7 @@ from pathlib import Path
 
 from reducer import symptoms
 from reducer.compare.journal import Journal
+from reducer.compare.processes import other_stages
 from reducer.emit.sources import Sources
 from reducer.errors import ReduceError
 from reducer.probe.wire.journal import Kept
@@ -81,12 +82,18 @@ def _classes(finding: Finding) -> dict[str, list[tuple[str, str, int]]]:
 
 def journal_in(folder: Path, first_step: int = 0) -> Kept | None:
     """With as many steps as a recording has room for."""
-    journal, steps, room = Journal.read(folder), [], MOST_YIELDS
-    for step in (it for it in journal.steps() if it.number >= first_step) if journal else ():
+    journals, steps, room = Journal.all_in(folder), [], MOST_YIELDS
+    if not journals:
+        return None
+    journal = journals[0]
+    journal.details.other_stages = sum(
+        each.details.trains for each in other_stages(journal, journals)
+    )
+    for step in (step for step in journal.steps() if step.number >= first_step):
         if (room := room - len(step.yields)) < 0:
             break
         steps.append(step)
-    return Kept(journal.details, steps) if journal else None
+    return Kept(journal.details, steps)
 
 
 def recording_of(

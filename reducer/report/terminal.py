@@ -32,6 +32,7 @@ class Terminal(Progress):
 
     def __init__(self, quiet: bool, verbose: bool) -> None:
         super().__init__()
+        self.shows_lines = not quiet
         self.console = Console(
             stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False, soft_wrap=True
         )

@@ -15,10 +15,6 @@ PLACEHOLDERS = "secrets, and values from the environment, were replaced by lette
 NO_FIX = "No fix was found that a run could confirm."
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
-
-
 def title(result: Result) -> str:
     first = result.message.strip().partition("\n")[0].partition(": [")[0].partition(". ")[0]
     text = f"{result.exception}: {first}" if first else result.exception

@@ -24,7 +24,7 @@ from reducer.probe.wire import dumps
 from reducer.probe.wire.job import CANCEL, Job, Place, Request
 from reducer.probe.wire.report import Ending
 from reducer.program.program import Program
-from reducer.runner import machine, target
+from reducer.runner import machine, target, written
 from reducer.runner.confinement import Confinement
 from reducer.runner.log import RunLog
 from reducer.runner.outcome import GPU_CROWDED, PORT_TAKEN, Outcome, read_outcome, read_progress
@@ -81,14 +81,21 @@ class Ticket:
 class Runner:
     """Owns the scratch folder and the servers of one interpreter, and every run made on them."""
 
-    def __init__(self, settings: Settings, folder: Path, program: Program, log: RunLog) -> None:
-        self.settings, self.log = settings, log
+    def __init__(
+        self,
+        settings: Settings,
+        folder: Path,
+        program: Program,
+        log: RunLog,
+        repository: Path | None = None,
+    ) -> None:
+        self.settings, self.log, self.repository = settings, log, repository
         target.make_gpu_devices()
         self.width = settings.jobs  # runs at once; it falls when they crowd a GPU
         self.scratch = _make_scratch()
         self.caches = self.scratch / "caches"
         self.caches.mkdir()
-        self.workspace = Workspace(folder, program, self.scratch)
+        self.workspace = Workspace(folder, program, self.scratch, repository)
         self.confinement = Confinement.tried_on(self.workspace.project, self.scratch)
         self.data_folders = mounts.data_folders() if self.confinement.overlays else []
         self.cannot_fork = None if CAN_FORK else "this platform cannot fork safely"
@@ -270,6 +277,7 @@ class Runner:
         try:
             target.make_temporary_folder(folder / "t", self.caches)
             cwd = self.workspace.lay_out(program, root, self._overlays_project(program))
+            laid_out = written.state_of(root) if job.output_to else {}
             greeting, preload = server.wait_until_ready(), []
             if not job.cold:
                 self.implied_modules = self.implied_modules or frozenset(greeting.implied)
@@ -283,7 +291,10 @@ class Runner:
                 ticket.cancel()
             ending = server.receive(Ending)
             self.log.ended(number, purpose, ending.seconds)
-            return read_outcome(ending, folder, cwd, root)
+            outcome = read_outcome(ending, folder, cwd, root)
+            if job.output_to:
+                written.keep(request.place, laid_out, Path(job.output_to))
+            return outcome
         finally:
             ticket.server = None
             remove_tree(folder)
@@ -322,6 +333,9 @@ class Runner:
             int(0.9 * machine.memory()),
             int(0.9 * shutil.disk_usage(folder).free),
         )
+        replaced = self.workspace.real_paths(
+            [*program.replaced, *program.hidden] if self.repository else []
+        )
         return Place(
             program.argv,
             str(folder),
@@ -340,12 +354,14 @@ class Runner:
             program.device,
             program.moves_all,
             str(self.caches / "homes"),
-            self.redirects and not confinement.overlays,
+            (self.redirects or bool(replaced)) and not confinement.overlays,
             self.stdin if program.data != () else "",
             has_namespaces=confinement.namespaces,
             views=self._views(program, job),
             overlays_project=self._overlays_project(program),
             patches={path: it.string for path, it in program.patches.items()} or None,
+            owns_imports=self.repository is not None,
+            replaced=() if confinement.overlays else replaced,
             reaches_services=is_trusted,
             uses_ports=not program.is_flat or "distributed" in program.code,
             python_only=not (confinement.stops_native_code or is_trusted or program.is_flat),

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reducer.errors import InputError
@@ -23,8 +23,12 @@ LEFT_OUT = re.compile(r"__pycache__|\..*\.(partial|state\.json)")
 
 
 class Workspace:
-    def __init__(self, folder: Path, program: Program, scratch: Path) -> None:
+    def __init__(
+        self, folder: Path, program: Program, scratch: Path, repository: Path | None = None
+    ) -> None:
+        """With a `repository`, all of it counts as the project."""
         homes = [folder, *((folder / path).resolve().parent for path in program.sources)]
+        homes += [repository] if repository else []
         self.project = self.root = Path(os.path.commonpath(homes))
         # Paths such as ../../data must lead somewhere, whichever file they come from.
         for parent, most in zip(self.root.parents, LINKS_ABOVE, strict=False):
@@ -141,11 +145,12 @@ class Workspace:
             raise InputError(
                 f"{os.path.normpath(self.root / path)} is too far from the working folder to get a private copy"
             )
-        left_out = {*sources, *map(self.inside, program.hidden)}
+        replaced = {self.inside(path): file for path, file in program.replaced.items()}
+        left_out = {*sources, *replaced, *map(self.inside, program.hidden)}
         wanted = [Path()] if program.data is None else list(map(self.inside, program.data))
         # Real folders all the way down, so that no source is ever written through a link.
         entered = {self.cwd, *(it for path in [*left_out, self.cwd] for it in path.parents)}
-        for folder in [self.cwd, *(path.parent for path in [*sources, *wanted])]:
+        for folder in [self.cwd, *(path.parent for path in [*sources, *replaced, *wanted])]:
             (root / folder).mkdir(parents=True, exist_ok=True)
         while wanted:
             path = wanted.pop()
@@ -165,13 +170,27 @@ class Workspace:
                     _copy(real, target)
                 else:
                     target.symlink_to(real)
+        for path in replaced.keys() - sources.keys():
+            if replaced[path].is_symlink():
+                (root / path).symlink_to(self._link_in_the_copy(path, replaced[path].readlink()))
+            else:
+                _copy(replaced[path], root / path)
         for path, text in sources.items():
             (root / path).write_bytes(text.string.encode(errors="surrogateescape"))
         return root / self.cwd
 
+    def _link_in_the_copy(self, link: Path, target: Path) -> str:
+        """Within the project it must lead to the copy, and else to the real file."""
+        home = (self.root / link).parent
+        whole = Path(os.path.normpath(home / target))
+        return os.path.relpath(whole, home) if whole.is_relative_to(self.project) else str(whole)
+
     def _lay_over(self, program: Program, root: Path) -> None:
-        hidden = set(map(self.inside, program.hidden)) - set(map(self.inside, program.sources))
-        for path in {*self.outside_overlay, *hidden} - set(map(self.inside, program.sources)):
+        own = set(map(self.inside, (*program.sources, *program.replaced)))
+        hidden = set(map(self.inside, program.hidden)) - own
+        for path in sorted({*self.outside_overlay, *hidden} - own):
+            if not own.isdisjoint(path.parents) or not hidden.isdisjoint(path.parents):
+                continue
             real, target = self.root / path, root / path
             with contextlib.suppress(FileNotFoundError, FileExistsError, PermissionError):
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -183,6 +202,9 @@ class Workspace:
                     target.mkdir()
                 else:
                     _copy(real, target)
+
+    def real_paths(self, paths: Iterable[str]) -> tuple[str, ...]:
+        return tuple(str(self.root / self.inside(path)) for path in paths)
 
     def python_path(self, root: Path) -> list[str]:
         """PYTHONPATH, with the entries that lie in the user's project moved to its copy."""

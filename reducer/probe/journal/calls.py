@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import traceback
@@ -14,15 +15,17 @@ from ..record import spelling
 from ..record.events import autograd_mode, dispatch_modes, tensors_in
 from ..record.recorder import COMPOSITES, HOOKS, QUERIES
 from ..uncompiled import is_compiling
-from ..wire.journal import OVERWRITES, Entry
-from . import arguments
+from ..wire.journal import OVERWRITES, Entry, Source
+from . import arguments, garbage
 from .book import Book, caller_of, version_of
-from .fingerprints import has_values
+from .fingerprints import fingerprint_of, has_values
+from .garbage import UNFILLED
+from .precision import RECURRENT, rounding_of
 
 READS = frozenset(("item", "tolist", "numpy", "__array__", "__float__", "__repr__", "__format__"))
 IGNORED = QUERIES.union(HOOKS, ("backward", "grad", "retain_grad", "untyped_storage")) - READS
 ATTRIBUTES = ("T", "mT", "H", "mH", "data", "real", "imag")  # The others hold no new value.
-UNFILLED = ("empty", "empty_like", "new_empty", "empty_strided")
+NORMS = ("batch_norm", "instance_norm")  # They update their statistics, and raise no version.
 ENGINES = ("run_backward", "_engine_run_backward")
 Disabled = torch._C.DisableTorchFunction
 
@@ -64,6 +67,8 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if not dispatch_modes() and book.is_by_user(sys._getframe(1)):
                 self._guarded(self.on_read, args[0])
             return function(*args, **kwargs)
+        if name in UNFILLED and not dispatch_modes():
+            function = self._filling(function)
         if not book.is_recording and book.step < self.jitter_from:
             return function(*args, **kwargs)
         if name in IGNORED or dispatch_modes():
@@ -89,10 +94,34 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         except Exception:
             self.problem, self.is_off = traceback.format_exc(), True
 
+    def _filling(self, allocate: Any) -> Any:
+        choice = self._guarded(self._garbage_here)
+
+        @functools.wraps(allocate)
+        def filled(*args: Any, **kwargs: Any) -> Any:
+            tensor = allocate(*args, **kwargs)
+            self._guarded(garbage.fill, tensor, choice)
+            return tensor
+
+        return filled
+
+    def _garbage_here(self) -> int:
+        """An experiment may give one line the first run's."""
+        book, frame = self.book, sys._getframe()
+        if book.order.seeded is None:
+            return book.order.garbage
+        site = book.site(frame)
+        stack, source = book.details.sites[site], Source("memory", site)
+        if stack and source not in book.details.sources:
+            book.details.sources.append(source)
+        is_chosen = stack and f"{stack[0].path}:{stack[0].line}" in book.order.seeded
+        return 1 if is_chosen else book.order.garbage
+
     def _jitter(self, name: str, result: Any, given: Any) -> None:
+        result = result[0] if type(result) is tuple and RECURRENT.fullmatch(name) else result
         if type(result) is torch.Tensor and not result._is_view() and name not in UNFILLED:
             if name not in ("detach", "data", "clone") and all(result is not it for it in given):
-                self.book.changes.jitter(result, self.book.step)
+                self.book.changes.jitter(result, self.book.step, name)
 
     def _set(self, function: Any, attribute: str, tensor: Any, value: Any) -> None:
         book = self.book
@@ -135,6 +164,8 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _begin(self, function: Any, name: str, args: Any, kwargs: Any, tensors: list[Any]) -> Entry:
         book = self.book
+        if name in UNFILLED:
+            function = function.__wrapped__
         if name == "__deepcopy__":
             function, name, args = torch.Tensor.clone, "clone", args[:1]
         given = arguments.spelled_all(args, kwargs, tensors)
@@ -171,13 +202,17 @@ class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._jitter(name, result, tensors)
         for path, tensor in tensors_in(result):
             if has_values(tensor) and all(tensor is not it for it in tensors):
-                if name in UNFILLED and tensor.layout is torch.strided:
-                    tensor.data.zero_()  # Else two runs would differ in what nobody reads.
+                book.details.rounding = max(book.details.rounding, rounding_of(tensor, name))
                 changed = book.changes.applied(entry, tensor, len(entry.outputs))
                 if changed is not tensor and len(path) < 2:
                     result = _with_item(result, path[0], changed) if path else changed
                 book.put(entry, changed)
                 entry.paths += ("".join(f"[{it!r}]" for it in path),)
+        for at, tensor in enumerate(tensors if name in NORMS else ()):
+            known = book.known(tensor) if tensor.dim() == 1 else None
+            if known is not None and known.datum.fingerprint != fingerprint_of(tensor):
+                book.put(entry, tensor, is_written=True)
+                entry.paths += (f"${at}",)
         return result
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from ..wire.journal import Change, Entry, Order, epsilon_of
+from ..wire.journal import Change, Entry, Order
 from .fingerprints import WIDTH, has_values, weights
+from .precision import rounding_of
 
 # A rewrite rounds several times where the original rounds once. Half precision has no room for that.
 ROUNDINGS, ROUNDINGS_IN_HALVES = 4, 0.6
@@ -50,11 +51,15 @@ class Changes:
         if changed is not tensor:
             tensor.data.copy_(changed.detach())
 
-    def jitter(self, tensor: Any, step: int) -> None:
+    def jitter(self, tensor: Any, step: int, call: str = "") -> None:
         start = self.order.jitter_from
         if start is None or step < start or not tensor.is_floating_point():
             return
-        if not has_values(tensor) or tensor.layout is not torch.strided:
+        if (
+            not has_values(tensor)
+            or tensor.layout is not torch.strided
+            or tensor.element_size() < 2
+        ):
             return
         count = tensor.numel()
         if not count or 0 in tensor.stride() or tensor.is_inference() != _is_inferring():
@@ -64,7 +69,7 @@ class Changes:
         sample = values if flat is None else flat[:: count // SAMPLED | 1]
         if flat is None or torch.equal(sample, sample.round()):  # Masks and counts are exact.
             return
-        epsilon = epsilon_of(str(tensor.dtype).rpartition(".")[2])
+        epsilon = rounding_of(tensor, call)
         size = epsilon * (ROUNDINGS if epsilon < 1e-5 else ROUNDINGS_IN_HALVES)
         self.jitters += 1
         offset = self.jitters * 37 % WIDTH

@@ -19,14 +19,18 @@ HUGE = 1e150  # Its square still fits a double.
 SHARDED = ("placements", "_is_flat_param", "_fsdp_flattened", "ds_id")  # The last is DeepSpeed's.
 
 
+def _weights_at(rows: Any, seed: int) -> Any:
+    """The same on every machine and release of torch, which its generators are not."""
+    x = rows[:, None] * PROJECTIONS + torch.arange(PROJECTIONS, device="cpu") + seed * 7_654_321
+    for _ in range(3):
+        x = ((x ^ (x >> 15)) * 1_664_525 + 1_013_904_223) % 2**31
+    return (x.double() / 2**30 - 1) * math.sqrt(3)
+
+
 @functools.lru_cache(maxsize=None)
 def _table(rows: int, seed: int) -> Any:
-    """The same on every machine and release of torch, which its generators are not."""
     with torch.inference_mode(False):
-        x = torch.arange(rows * PROJECTIONS, device="cpu") + seed * 7_654_321
-        for _ in range(3):
-            x = ((x ^ (x >> 15)) * 1_664_525 + 1_013_904_223) % 2**31
-        return (x.double() / 2**30 - 1).view(rows, PROJECTIONS) * math.sqrt(3)
+        return _weights_at(torch.arange(rows, device="cpu"), seed)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -61,6 +65,8 @@ def is_sharded(tensor: Any) -> bool:
 
 def _plain(tensor: Any) -> Any:
     tensor = tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense()
+    if tensor.is_floating_point() and tensor.element_size() == 1:  # Few operators take float8.
+        tensor = tensor.float()
     tensor = tensor.cpu() if tensor.device.type == "mps" else tensor  # It has no doubles.
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
@@ -83,7 +89,29 @@ def _measure(flat: Any) -> list[float]:
     return [norm.item(), *sums.tolist()]
 
 
+def _is_too_large_if_dense(tensor: Any) -> bool:
+    return "sparse" in str(tensor.layout) and tensor.numel() > MOST_IN_DOUBLES
+
+
+def _fingerprint_of_sparse(tensor: Any) -> Fingerprint:
+    """What the dense tensor would get, from the elements that are stored."""
+    stored = tensor.detach().cpu().to_sparse().coalesce()
+    places = torch.zeros(stored.indices().shape[1], dtype=torch.int64, device="cpu")
+    for indices, size in zip(stored.indices(), stored.shape):
+        places = places * size + indices
+    values = _plain(stored.values()).double()
+    block = math.prod(values.shape[1:])
+    places = (places[:, None] * block + torch.arange(block, device="cpu")).flatten()
+    odd = int((~values.isfinite()).sum())
+    values = values.flatten().nan_to_num(0, 0, 0).clamp(-HUGE, HUGE)
+    sums = values @ (_weights_at(places % WIDTH, 1) * _weights_at(places // WIDTH, 2))
+    dtype = str(tensor.dtype).rpartition(".")[2]
+    return Fingerprint(tuple(tensor.shape), dtype, values.norm().item(), tuple(sums.tolist()), odd)
+
+
 def fingerprint_of(tensor: Any) -> Fingerprint:
+    if _is_too_large_if_dense(tensor):
+        return _fingerprint_of_sparse(tensor)
     flat, odd = _plain(tensor).reshape(-1), 0
     numbers = _measure(flat)
     if not math.isfinite(sum(numbers)):
@@ -111,8 +139,11 @@ def _starts_positive(plain: Any) -> bool:
 
 
 def datum_of(tensor: Any, number: int, identity: int) -> Datum:
-    datum, plain = Datum(number, fingerprint_of(tensor), identity), _plain(tensor)
-    datum.requires_grad, datum.rows = tensor.requires_grad, _rows(plain)
+    datum = Datum(number, fingerprint_of(tensor), identity, tensor.requires_grad)
+    if _is_too_large_if_dense(tensor):
+        return datum
+    plain = _plain(tensor)
+    datum.rows = _rows(plain)
     is_whole = not plain.is_floating_point()
     datum.is_positive = not is_whole and bool(plain.numel()) and _starts_positive(plain)
     if 0 < plain.numel() <= (MOST_WHOLE_CONTENTS if is_whole else MOST_CONTENTS):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
+import re
 import sys
-from typing import IO, Any, Callable
+import time
+from typing import Any, Callable
 
 import torch
 
@@ -16,40 +20,78 @@ from ..wire.journal import Entry, Fingerprint, Order, Step, Yield
 from . import updates
 from .book import Book
 from .calls import Calls
-from .fingerprints import fingerprint_of, has_values
+from .fingerprints import fingerprint_of, has_values, is_sharded
 from .gradients import Pass
+from .state import State
 
 FIRST_STEPS, ELEMENTS_IN_FIRST_STEPS, ENTRIES_IN_FIRST_STEPS = 3, 10**8, 10_000
 UNREAD = Fingerprint((), "", 0.0, ())
-MOST_PASSES, MOST_READS = 256, 2000  # in one step
+MOST_PASSES, MOST_READS = 256, 200_000  # in one step
+
+
+def _claim_a_name(folder: str, process: Any) -> str:
+    """The same in each run of the program, unless its processes race to start."""
+    os.makedirs(folder, exist_ok=True)
+    label = re.sub(r"\W", "_", f"{os.environ.get('RANK', '')}{process.name}")
+    for turn in itertools.count():
+        with contextlib.suppress(FileExistsError), open(f"{folder}/{label}-{turn}.steps", "x"):
+            break
+    return f"{label}-{turn}"
 
 
 class Keeper:
-    def __init__(self, order: Order, stop: Callable[[], Any], catch_up: Callable[[Book], None]):
-        self.order, self.stop, self.catch_up = order, stop, catch_up
-        self.book = Book(order, stop)
+    def __init__(
+        self, order: Order, stop: Callable[[], Any], catch_up: Callable[[Book], None], process: Any
+    ):
+        """`process` is this one, as `multiprocessing` knows it."""
+        name, self.began = _claim_a_name(order.folder, process), time.time()
+        self.order, self.stop, self.catch_up = order.for_process(name), stop, catch_up
+        self.book, self.state = Book(self.order, stop), State()
+        self.details = self.book.details
+        self.details.process, self.details.rank = name, int(os.environ.get("RANK", 0))
+        self.details.order_of_start = (len(process._identity), *process._identity, self.began)
         self.calls = Calls(self.book, self.on_read, self.on_clear)
         self.step = Step(0, is_recorded=True)
         self.passes = self.reads = 0  # in this step
         self.leaves: dict[int, Any] = {}  # that this step has filled, where there is no optimizer
-        self.parameters: dict[int, int] = {}  # numbers, by key
+        self.parameters: dict[int, int] = {}  # numbers, by identity
+        self.stepped_to: dict[int, Fingerprint] = {}  # by number
         self.running: Pass | None = None
         self.begun: list[tuple[Entry, Any]] | None = None
-        self._file: IO[str] | None = None
 
     @property
     def is_written(self) -> bool:
         return not 0 < self.step.number < self.order.first_step
 
+    def _leave_out(self, what: str) -> None:
+        if what not in self.details.unread:
+            self.details.unread.append(what)
+
+    def _is_readable(self, tensor: Any) -> bool:
+        if not isinstance(tensor, torch.Tensor):
+            return False
+        if is_sharded(tensor):
+            self.details.is_sharded = True
+        elif not has_values(tensor) and not tensor.is_meta:
+            self._leave_out("tensors that cannot be read, such as nested or quantized ones")
+        return has_values(tensor)
+
     def _yield(self, kind: str, key: int, tensor: Any) -> None:
+        self.details.has_yields = True
         if not self.is_written:
             self.step.yields.append(Yield(kind, key, UNREAD))
-        elif isinstance(tensor, torch.Tensor) and has_values(tensor):
+        elif self._is_readable(tensor):
             book = self.book
             number = book.value_of(tensor) if book.is_recording else -1
             known = book.known(tensor) if number >= 0 else None
-            fingerprint = known.datum.fingerprint if known else fingerprint_of(tensor)
+            # A buffer may be written by a kernel that raises no version.
+            is_current = known is not None and kind not in ("state", "parameter")
+            fingerprint = (
+                known.datum.fingerprint if known and is_current else fingerprint_of(tensor)
+            )
             self.step.yields.append(Yield(kind, key, fingerprint, number))
+            if kind == "parameter":
+                self.stepped_to[key] = fingerprint
 
     def _number_of(self, parameter: Any) -> int:
         key = identity_of(parameter)
@@ -61,7 +103,9 @@ class Keeper:
 
     def on_read(self, tensor: Any) -> None:
         self.reads += 1
-        if self.reads <= MOST_READS and has_values(tensor):
+        if self.reads > MOST_READS:
+            self._leave_out(f"tensors that one step reads out after its first {MOST_READS:,}")
+        elif self._is_readable(tensor):
             book = self.book
             if book.is_recording:
                 book.add("read", "read", (book.value_of(tensor),))
@@ -73,7 +117,43 @@ class Keeper:
             for _, tensor in tensors_in(saved):
                 self.on_read(tensor)
 
+    def on_optimizer(self, optimizer: Any) -> None:
+        """The buffers are seen once before a forward pass has changed them."""
+        held = {identity_of(parameter) for parameter in steps.parameters_of(optimizer)}
+        if not self.details.trains:
+            self.state.drop_the_dead()
+            for slot, _ in self.state.changes(lambda tensor: identity_of(tensor) in held):
+                slot.has_changed = False
+
+    def _is_trained(self, tensor: Any) -> bool:
+        return identity_of(tensor) in self.parameters
+
+    def _yield_state(self, is_last_look: bool = False) -> None:
+        if self.is_written:
+            for slot, tensor in self.state.changes(self._is_trained, is_last_look):
+                self._yield("state", slot.number, tensor)
+                self.book.changes.jitter(tensor, self.book.step)
+                slot.fingerprint = fingerprint_of(tensor)
+
+    def _yield_final_weights(self) -> None:
+        """Where they were changed by hand, or after the last step."""
+        for tensor in filter(self._is_trained, self.state.tensors()):
+            number = self._number_of(tensor)
+            if self.stepped_to.get(number) != fingerprint_of(tensor):
+                self._yield("parameter", number, tensor)
+
+    def _note_ranks(self) -> None:
+        distributed = torch.distributed
+        if distributed.is_available() and distributed.is_initialized():
+            self.details.rank, self.details.world = (
+                distributed.get_rank(),
+                distributed.get_world_size(),
+            )
+
     def before_backward(self, roots: steps.Roots) -> None:
+        if not self.details.trains:
+            self.details.trains = True
+            self._note_ranks()
         for root in roots:
             self._yield("loss", self.book.site(sys._getframe()), root)
         if self.book.is_recording:
@@ -85,7 +165,8 @@ class Keeper:
         self.running, self.passes = None, self.passes + 1
         if fills_grad and not steps.has_optimizer:
             self.leaves.update({key_of(it): it for it in steps.leaves_of(roots)})
-        if self.passes >= MOST_PASSES:
+        # Passes that add up to one update belong to one step, however many they are.
+        if self.passes >= MOST_PASSES and not self.leaves and not steps.has_optimizer:
             self._end_step()
 
     def on_clear(self) -> None:
@@ -94,7 +175,7 @@ class Keeper:
 
     def _yield_gradients(self, parameters: Any) -> None:
         for parameter in parameters:
-            if parameter.grad is not None and has_values(parameter):
+            if parameter.grad is not None and self._is_readable(parameter):
                 self._yield("gradient", self._number_of(parameter), parameter.grad)
 
     def before_step(self, optimizer: Any) -> None:
@@ -121,16 +202,16 @@ class Keeper:
         self._end_step()
 
     def _write_step(self) -> None:
-        self._yield_gradients(self.leaves.values())
-        if self._file is None:
-            os.makedirs(self.order.folder, exist_ok=True)
-            self._file = open(self._path("steps"), "w")  # noqa: SIM115
         if self.is_written:
-            self._file.write(dumps(self.step) + "\n")
-        self.book.details.steps = self.step.number + 1
+            with open(self._path("steps"), "a") as file:
+                file.write(dumps(self.step) + "\n")
+        self.details.steps = self.step.number + 1
 
     def _end_step(self) -> None:
         book, number = self.book, self.step.number + 1
+        self._yield_gradients(self.leaves.values())
+        self._yield_state()
+        self.state.drop_the_dead()
         self._write_step()
         was_recording, book.is_recording = book.is_recording, self._records(number)
         if book.is_recording and not was_recording:
@@ -153,14 +234,24 @@ class Keeper:
         )
 
     def _path(self, name: str) -> str:
-        return os.path.join(self.order.folder, f"{os.uname().nodename}-{os.getpid()}.{name}")
+        return os.path.join(self.order.folder, f"{self.details.process}.{name}")
 
     def close(self) -> None:
         self.calls.is_off = True
         if self.order.last_step is None or self.step.number <= self.order.last_step:
+            self._yield_gradients(self.leaves.values())
+            if self.details.trains:
+                self._yield_final_weights()
+                self._yield_state(is_last_look=True)
             self._write_step()
-        assert self._file is not None
-        self._file.close()
-        self.book.details.rank = int(os.environ.get("RANK", 0))
+        data = sys.modules.get("torch.utils.data")
+        if data is not None and data.get_worker_info() is not None:
+            os.unlink(self._path("steps"))  # A data worker's results show in its parent.
+            return
+        if self.calls.problem:
+            self._leave_out("all that came after an error in reduce's own journal")
+        self._note_ranks()
+        self.details.constants = self.state.constants()
+        self.details.lifetime = (self.began, time.time())
         with open(self._path("details"), "w") as file:
             file.write(dumps(self.book.details))

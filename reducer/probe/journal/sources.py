@@ -86,7 +86,10 @@ class Sources:
     def _is_seeded(self) -> bool:
         """Note that a generator is made without a seed. Does an experiment give it one?"""
         book, self.made_at = self.book(), -1
-        if book is None or len(book.details.sources) > MOST_SOURCES:
+        if (
+            book is None
+            or sum(each.kind != "memory" for each in book.details.sources) > MOST_SOURCES
+        ):
             return False
         site = book.site(sys._getframe(1))
         stack = book.details.sites[site]

@@ -20,7 +20,9 @@ def is_torchs(optimizer: Any) -> bool:
 def options_of(optimizer: Any, group: dict[str, Any]) -> dict[str, str]:
     values = {it: group[it] for it in optimizer.defaults if it in group}
     plain = {
-        key: it.item() if isinstance(it, torch.Tensor) and it.numel() == 1 else it
+        key: it.item()
+        if isinstance(it, torch.Tensor) and it.numel() == 1 and has_values(it)
+        else it
         for key, it in values.items()
     }
     return {key: arguments.spelled(it, []) for key, it in plain.items()}

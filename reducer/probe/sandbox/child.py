@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import contextlib
+import gc
 import importlib.machinery
+import io
 import os
 import runpy
 import signal
 import sys
 import tempfile
+import threading
 import traceback
 import types
 from dataclasses import replace
@@ -89,5 +93,17 @@ def run(argv: Sequence[str]) -> int:
         own_frame = error.__traceback__
         traceback.print_exception(type(error), error, own_frame and own_frame.tb_next)
         return 1
+    if session.request.job.output_to:
+        _end_as_python_would()
     session.report(None)
     return 0
+
+
+def _end_as_python_would() -> None:
+    """A fork leaves at once, and what the program had not yet written would be lost."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for thing in gc.get_objects():
+        if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                thing.flush()

@@ -20,7 +20,7 @@ from typing import Any, Callable
 from .. import imports
 from ..notes import note
 from ..wire.job import Request
-from . import confine, memory_maps, shared_memory
+from . import confine, editable, memory_maps, shared_memory
 from .mounts import is_within
 from .reach import Reach, refuse
 from .redirect import WRITE_FLAGS, Redirect
@@ -162,8 +162,7 @@ class Guard:
         self.reach.on_import(name, path)
         for index, entry in enumerate(sys.path):
             if entry not in self.known_paths and isinstance(entry, str):
-                is_users = is_within(entry, place.project) and "-packages" not in entry
-                if is_users and not is_within(entry, os.path.dirname(place.folder)):
+                if editable.is_the_projects(entry, place):
                     sys.path[index] = place.copy_of(entry)
                 self.known_paths.add(sys.path[index])
 
@@ -261,6 +260,8 @@ class Guard:
 
 
 def install(request: Request, on_effect: Callable[[str], None]) -> None:
+    if request.place.owns_imports:
+        editable.install(request.place)
     guard = Guard(request, on_effect)
     checks = guard.checks
 

@@ -27,7 +27,8 @@ class Redirect:
     def __init__(self, place: Place) -> None:
         self.place = place
         self.left_alone = (os.path.dirname(place.folder), *place.writable, "/dev", "/proc", "/sys")
-        self.written: set[str] = set()
+        self.written = set(place.replaced)
+        self.other_listings = {os.path.dirname(path) for path in place.replaced}
         self.is_installed = False
         self._pausing: set[int] = set()  # threads
 
@@ -56,6 +57,8 @@ class Redirect:
             if not any(is_within(name, staged) for staged in place.staged):
                 return path
         copy = place.copy_of(name)
+        if name in self.other_listings:
+            return copy
         if not any(is_within(name, written) for written in self.written):
             if not writes or os.path.isdir(name):
                 return copy if writes and os.path.lexists(copy) else path

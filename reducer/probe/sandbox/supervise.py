@@ -14,7 +14,7 @@ import time
 from typing import Any, Sequence
 
 from ..wire.job import Request
-from ..wire.report import Ending
+from ..wire.report import LONGEST_OUTPUT, STREAMS, Ending
 
 LINUX = sys.platform.startswith("linux")
 PR_SET_CHILD_SUBREAPER = 36
@@ -96,23 +96,38 @@ def end_tree(leader: int) -> None:
         time.sleep(0.001)
 
 
-def read_some(reader: int, kept: dict[int, bytes]) -> bool:
-    chunk = os.read(reader, 1 << 16)
-    kept[reader] = (kept[reader] + chunk)[-OUTPUT_KEPT:]
-    return bool(chunk)
+class Stream:
+    """A run's standard output or error. Its end is kept, and with a `path` its start too."""
+
+    def __init__(self, reader: int, path: str) -> None:
+        self.reader, self.path, self.end, self.length = reader, path, b"", 0
+
+    def fileno(self) -> int:
+        return self.reader
+
+    def read_some(self) -> bool:
+        chunk = os.read(self.reader, 1 << 16)
+        if self.path and self.length <= LONGEST_OUTPUT:
+            with contextlib.suppress(OSError), open(self.path, "ab") as file:
+                file.write(chunk)
+        self.end, self.length = (self.end + chunk)[-OUTPUT_KEPT:], self.length + len(chunk)
+        return bool(chunk)
 
 
 def watch(pid: int, request: Request, readers: Sequence[int], channel: Any) -> Ending:
     job, place, began = request.job, request.place, time.monotonic()
-    kept = dict.fromkeys(readers, b"")
-    open_readers = list(readers)
+    streams = [
+        Stream(reader, job.output_to and os.path.join(job.output_to, name))
+        for reader, name in zip(readers, STREAMS)
+    ]
+    open_readers = list(streams)
     next_memory, next_disk = MEMORY_INTERVAL, DISK_INTERVAL
     ended, status, memory, disk = "", 0, 0, 0
     while not ended:
         wait = MEMORY_INTERVAL if open_readers else 0.001
         ready = select.select([channel.socket, *open_readers], [], [], wait)[0]
         for reader in open_readers[:]:
-            if reader in ready and not read_some(reader, kept):
+            if reader in ready and not reader.read_some():
                 open_readers.remove(reader)
         elapsed = time.monotonic() - began
         if elapsed > next_memory:
@@ -136,10 +151,10 @@ def watch(pid: int, request: Request, readers: Sequence[int], channel: Any) -> E
             ended = "disk"
     seconds = time.monotonic() - began
     end_tree(pid)
-    for reader in readers:
-        while select.select([reader], [], [], 0)[0] and read_some(reader, kept):
+    for stream in streams:
+        while select.select([stream], [], [], 0)[0] and stream.read_some():
             pass
-        os.close(reader)
-    stdout, stderr = (kept[reader].decode(errors="replace") for reader in readers)
+        os.close(stream.reader)
+    stdout, stderr = (stream.end.decode(errors="replace") for stream in streams)
     code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     return Ending(ended, code, seconds, memory, disk, stdout, stderr)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
 from typing import TYPE_CHECKING, Any, Iterator
 
 from .. import chance, imports, session
+from ..following import after
 from ..wire.journal import Order
 from ..wire.report import Report
 from . import steps
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 keeper: Keeper | None = None
 _installed: list[Any] = []
+_follows_forks = False  # not where only one block is recorded
 
 
 def _book() -> Book | None:
@@ -42,6 +45,7 @@ def _during_backward() -> Iterator[None]:
 def _install(torch: Any, order: Order) -> None:
     from ..journal.settings import Settings
     from ..journal.sources import Sources
+    from ..uncompiled import is_compiling
 
     _installed.append(Settings(_book))
     if order.seeded is not None:
@@ -49,7 +53,16 @@ def _install(torch: Any, order: Order) -> None:
     for name in ("before_backward", "after_backward", "before_step", "after_step"):
         getattr(steps, name).append(_passed_on(name))
     steps.around_backward.append(_during_backward)
+    steps.on_optimizer.append(_passed_on("on_optimizer"))
     os.register_at_fork(after_in_child=_in_child)
+    _follow_forks(order)
+
+    def on_module(module: Any, *_: Any) -> None:
+        if not is_compiling() and keeper is not None:
+            keeper.state.add(module)
+
+    after(torch.nn.Module, "__init__", on_module)
+    after(torch.nn.Module, "__setstate__", on_module)
     save, enter = torch.save, torch.autocast.__enter__
 
     @functools.wraps(save)
@@ -68,28 +81,51 @@ def _install(torch: Any, order: Order) -> None:
 
 
 def _in_child() -> None:
-    """A data worker is no part of the journal."""
+    """A fork must not write in its parent's journal."""
     global keeper
     if keeper is not None:
         keeper.calls.is_off, keeper = True, None
 
 
-def begin(order: Order) -> None:
+def _follow_forks(order: Order) -> None:
+    """A fork of `multiprocessing` gets a journal of its own, unless it is a data worker."""
+    process = importlib.import_module("multiprocessing.process").BaseProcess
+    bootstrap = process._bootstrap
+
+    @functools.wraps(bootstrap)
+    def with_journal(child: Any, *args: Any, **kwargs: Any) -> Any:
+        module = getattr(getattr(child, "_target", None), "__module__", None) or ""
+        if keeper is not None or not _follows_forks or module.startswith("torch.utils.data"):
+            return bootstrap(child, *args, **kwargs)
+        begin(order, child)
+        try:
+            return bootstrap(child, *args, **kwargs)
+        finally:
+            end(None)
+
+    process._bootstrap = with_journal
+
+
+def begin(order: Order, process: Any = None) -> None:
     """Once torch is imported."""
     global keeper
     import torch
 
+    from ..journal import garbage
     from ..journal.keeper import Keeper
 
     steps.start()
     if not _installed:
         _install(torch, order)
-    keeper = Keeper(order, session.stop, _installed[0].catch_up)
+    garbage.fill_all_allocations(order.garbage)
+    process = process or importlib.import_module("multiprocessing").current_process()
+    keeper = Keeper(order, session.stop, _installed[0].catch_up, process)
     keeper.calls.__enter__()
 
 
 def start() -> None:
-    order = Order.parse(session.request.job.journal)
+    global _follows_forks
+    order, _follows_forks = Order.parse(session.request.job.journal), True
     chance.seed_apart(order.unseeded)
     imports.when_imported("torch", lambda _: begin(order))
 

@@ -43,6 +43,7 @@ class Job:
     journal: str = ""  # for `journal`: an order, as JSON
     ranks: str = ""  # likewise for `ranks`
     variables: dict[str, str] | None = None  # for its environment
+    output_to: str = ""  # a folder for all that it prints, and the files that it writes
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class Place:
     uses_ports: bool = True  # of its own
     python_only: bool = False  # nothing would stop native code, so none may run
     patches: dict[str, str] | None = None  # the source of installed packages' edited files
+    owns_imports: bool = False  # what is installed from the project is imported from its copy
+    replaced: tuple[str, ...] = ()  # the project's files that are not as in its copy
     # These three are filled in where the run starts.
     taken_ports: tuple[int, ...] = ()
     staged: tuple[str, ...] = ()  # the user's entries in a /dev/shm that is not the run's own

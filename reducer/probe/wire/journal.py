@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .trace import Stack
@@ -15,11 +15,14 @@ OVERWRITES = (
 )  # fmt: skip
 RANDOM = r"(?:^|_)(?:rand\w*|uniform|normal|bernoulli|multinomial|\w*dropout\w*|rrelu|gumbel|poisson|exponential)(?:_|$)"
 PROJECTIONS = 4
+TF32 = 2.0**-10  # one rounding of it
 EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float64": 2.0**-52, "complex128": 2.0**-52}
 
 
 def epsilon_of(dtype: str) -> float:
     """The relative size of one rounding. Whole numbers have none."""
+    if dtype.startswith("float8"):
+        return 2.0**-3
     return EPSILON.get(dtype, 2.0**-23) if "float" in dtype or "complex" in dtype else 0.0
 
 
@@ -89,7 +92,7 @@ class Setting(NamedTuple):
 class Source(NamedTuple):
     """A source of chance outside torch, and its first draw."""
 
-    kind: str  # generator, random or numpy
+    kind: str  # generator, random, numpy, or memory that is not initialised
     made: int  # sites
     drawn: int = -1
     code: str = ""  # of the draw, where its arguments are plain
@@ -98,7 +101,7 @@ class Source(NamedTuple):
 class Yield(NamedTuple):
     """Something that a step is for."""
 
-    kind: str  # loss, read, initial, gradient or parameter
+    kind: str  # loss, read, initial, gradient, parameter, or state: another tensor of a module
     key: int  # a parameter's number, or a site
     fingerprint: Fingerprint
     datum: int = -1  # where the step is recorded in full
@@ -128,6 +131,19 @@ class Details:
     steps: int = 0
     is_cut_short: bool = False  # a step had more calls than are kept
     rank: int = 0
+    world: int = 1
+    process: str = ""  # its name, which is the same in each run; empty in older recordings
+    order_of_start: tuple[float, ...] = ()  # sorts a run's processes alike in each run
+    lifetime: tuple[float, float] = (0.0, 0.0)
+    trains: bool = False
+    has_yields: bool = False
+    other_stages: int = 0  # in a recording: processes that trained, and are not in it
+    constants: list[Fingerprint] = field(
+        default_factory=list
+    )  # modules' tensors that never changed
+    rounding: float = 0.0  # the coarsest in any result, which under TF32 is not its dtype's
+    is_sharded: bool = False
+    unread: list[str] = field(default_factory=list)  # yields that got no fingerprint, in words
 
 
 @dataclass
@@ -136,6 +152,14 @@ class Kept:
 
     details: Details
     steps: list[Step]
+
+
+@dataclass
+class Contents:
+    """What a saved file holds."""
+
+    arrays: dict[str, Fingerprint] = field(default_factory=dict)  # by their place in it
+    lines: list[str] = field(default_factory=list)  # its numbers and strings, one on each
 
 
 class Change(NamedTuple):
@@ -163,6 +187,17 @@ class Order:
     changes: tuple[Change, ...] = ()
     seeded: tuple[str, ...] | None = None  # note sources of chance, and seed those at these lines
     unseeded: tuple[str, ...] = ()  # sources of chance that get another seed than the job's
+
+    garbage: int = 0  # 1 or 2: which values fill memory that is not initialised
+    process: str = ""  # the one that keeps values
+    spared: dict[str, int | None] | None = None  # other stages, with their own `jitter_from`
+
+    def for_process(self, name: str) -> Order:
+        if name in (self.spared or ()):
+            assert self.spared is not None
+            jitter_from = None if self.jitter_from is None else self.spared[name]
+            return replace(self, records=(), keeps=(), changes=(), jitter_from=jitter_from)
+        return self if self.process in ("", name) else replace(self, keeps=())
 
     @staticmethod
     def parse(text: str) -> Order:

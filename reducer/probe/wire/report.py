@@ -8,6 +8,8 @@ from typing import NamedTuple
 from .trace import Stack, Trace, Value
 
 REFUSED = ("write", "connection", "signal", "native code")
+STREAMS = ("stdout", "stderr")  # the files in `Job.output_to`
+LONGEST_OUTPUT = 16 << 20  # bytes of each; a longer one is cut a little after that
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,231 @@
+"""Compare what two runs have printed, or written as text.
+
+A line's *form* is its words. Lines of one form are paired in order, and their numbers compared.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reducer.symptoms.message import COLOUR
+
+DIGITS = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+NUMBER = re.compile(rf"(?<![A-Za-z\d.])(?:-?{DIGITS}|-?(?:inf|nan|NaN|Infinity)\b)")
+TOKEN = re.compile(rf"{NUMBER.pattern}|[^\W\d_]\w*")
+# These tell of the machine, and not of what was computed.
+CLOCK = re.compile(
+    r"\d{4}[-/]\d\d[-/]\d\d(?:[T _]\d\d[-:]\d\d[-:]\d\d(?:[.,]\d+)?)?|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b"
+    rf"|{DIGITS} ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?|hours?|s/\w+|\w*/s(?:ec)?|[KMG]i?B)\b"
+    rf"|(?i:(?:time|elapsed|took|\beta|duration|per_second|speed|throughput|\bmfu|\bpid)\W{{0,4}}){DIGITS}"
+)
+WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*\n(?:  .*\n)?", re.MULTILINE)
+NOISES, LEAST_SHARE = 30, 3e-5  # as for one number in a journal
+LONG_ODDS = 1000  # against rounding having changed a last digit
+
+Column = tuple[str, int]  # a form, and a number's place in it
+
+
+class Line(NamedTuple):
+    text: str
+    form: str
+    numbers: tuple[str, ...]
+
+
+def lines_of(text: str) -> list[Line]:
+    """As a terminal would show them in the end."""
+    found = []
+    for raw in WARNING.sub("", COLOUR.sub("", text)).split("\n"):
+        shown = raw.rstrip().rpartition("\r")[2]
+        timeless = CLOCK.sub("\1", shown)
+        form = re.sub(r"\s+", " ", NUMBER.sub("\0", timeless)).replace(" \0", "\0").strip()
+        if form:
+            found.append(Line(shown, form.replace("\0 ", "\0"), tuple(NUMBER.findall(timeless))))
+    return found
+
+
+def pattern_of(*texts: str) -> str:
+    """Finds lines of these forms, and captures all in them but their times."""
+
+    def timeless(part: str) -> str:
+        words = (re.escape(word.strip()) for word in NUMBER.split(part))
+        return r"\s*(" + r"\s*[-+.\w]+\s*".join(words) + r")\s*"
+
+    forms = (".+?".join(map(timeless, CLOCK.split(text.strip()))) for text in texts)
+    return "(?m)^(?:" + "|".join(dict.fromkeys(forms)) + ")$"
+
+
+def tokens_in(texts: Iterable[str]) -> set[str]:
+    """Its words and numbers, each in one spelling."""
+    found = (token for text in texts for token in TOKEN.findall(text.replace("\\n", " ")))
+    return {repr(float(token)) if NUMBER.fullmatch(token) else token for token in found}
+
+
+def _by_form(lines: list[Line]) -> dict[str, list[Line]]:
+    found = defaultdict(list)
+    for line in lines:
+        found[line.form].append(line)
+    return found
+
+
+def _last_digit(number: str) -> float:
+    """One unit of it; nothing for a whole number."""
+    digits, _, exponent = number.lower().partition("e")
+    if "." not in digits and not exponent:
+        return 0.0
+    return 10.0 ** min(int(exponent or 0) - len(digits.partition(".")[2]), 300)
+
+
+@dataclass
+class Leeway:
+    """What may differ without being a difference of the results."""
+
+    is_exact: bool = False  # Rounding is a difference too.
+    share: float = 0.0  # by which rounding moves a usual value
+    in_any_order: bool = False  # as when several processes print
+    edited: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+    noise: dict[Column, float] = field(default_factory=dict)
+    unsteady_columns: set[Column] = field(default_factory=set)
+    unsteady_forms: set[str] = field(default_factory=set)
+
+    def learn(self, lines: list[Line], again: list[Line], is_jittered: bool) -> None:
+        """From two runs of one side. What a plain repeat changes tells nothing."""
+        own, repeated = _by_form(self.ordered(lines)), _by_form(self.ordered(again))
+        for form in own:
+            if len(own[form]) != len(repeated.get(form, ())):
+                self.unsteady_forms.add(form)
+                continue
+            for one, other in zip(own[form], repeated[form], strict=True):
+                for place, pair in enumerate(zip(one.numbers, other.numbers, strict=False)):
+                    if pair[0] != pair[1] and is_jittered:
+                        gap = abs(float(pair[0]) - float(pair[1]))
+                        self.noise[form, place] = max(self.noise.get((form, place), 0), gap)
+                    elif pair[0] != pair[1]:
+                        self.unsteady_columns.add((form, place))
+
+    def ordered(self, lines: list[Line]) -> list[Line]:
+        if not self.in_any_order:
+            return lines
+        return sorted(lines, key=lambda line: (line.form, tuple(map(float, line.numbers))))
+
+    def allows(self, this: str, other: str, column: Column, times: int) -> bool:
+        """`times` is how often such a line is printed."""
+        own, theirs = float(this), float(other)
+        if this == other or own == theirs or column in self.unsteady_columns:
+            return True
+        if self.is_exact:
+            return False
+        if repr(own) in self.edited[0] and repr(theirs) in self.edited[1]:
+            return True  # A setting is echoed.
+        units, size = (_last_digit(this), _last_digit(other)), min(abs(own), abs(theirs))
+        most = NOISES * max(self.noise.get(column, 0), self.share * size)
+        if any(units):
+            most = max(most, LEAST_SHARE * size)
+            could_flip = max(units) < LONG_ODDS * times * max(self.share, 1e-8) * max(
+                size, max(units)
+            )
+            if could_flip or units[0] != units[1]:
+                most += 1.001 * max(units) if could_flip else 0.501 * max(units)
+        return abs(own - theirs) <= most
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    this: str  # the two lines; one may be empty
+    other: str
+    is_sure: bool  # False where the lines may only be worded or spaced out otherwise
+
+
+@dataclass
+class Compared:
+    numbers: int = 0  # that were compared, and agree
+    lone_lines: int = 0  # that only one side has
+    unsteady_lines: int = 0  # with a time, or with something that changes from run to run
+    mismatches: list[Mismatch] = field(default_factory=list)
+
+
+class _Texts:
+    def __init__(self, leeway: Leeway) -> None:
+        self.leeway, self.found = leeway, Compared()
+
+    def _agree(self, this: Line, other: Line, times: int) -> bool:
+        pairs = enumerate(zip(this.numbers, other.numbers, strict=False))
+        return len(this.numbers) == len(other.numbers) and all(
+            self.leeway.allows(*pair, (this.form, place), times) for place, pair in pairs
+        )
+
+    def _pair(self, this: Line, other: Line, times: int, is_sure: bool) -> None:
+        if not self._agree(this, other, times):
+            self.found.mismatches.append(Mismatch(this.text, other.text, is_sure))
+            return
+        unsteady = sum(
+            (this.form, place) in self.leeway.unsteady_columns for place in range(len(this.numbers))
+        )
+        self.found.numbers += len(this.numbers) - unsteady
+        self.found.unsteady_lines += bool(unsteady or "\1" in this.form)
+
+    def of_one_form(self, this: list[Line], other: list[Line]) -> None:
+        times = max(len(this), len(other))
+        if len(this) == len(other):
+            for own, theirs in zip(this, other, strict=True):
+                self._pair(own, theirs, times, is_sure=True)
+            return
+        # One side logs more often. Each line of the other must be among its lines.
+        is_shorter = len(this) < len(other)
+        longer = iter(other if is_shorter else this)
+        for line in this if is_shorter else other:
+            pairs = ((line, each) if is_shorter else (each, line) for each in longer)
+            if not any(self._agree(*pair, times) for pair in pairs):
+                self.found.mismatches.append(Mismatch(this[-1].text, other[-1].text, False))
+                return
+            self.found.numbers += len(line.numbers)
+        self.found.lone_lines += abs(len(this) - len(other))
+
+    def _is_edited(self, line: Line, side: int) -> bool:
+        """Whether one of its words stands only in that side's source or command."""
+        return not self.leeway.edited[side].isdisjoint(tokens_in([line.form]))
+
+    def of_other_forms(self, this: list[Line], other: list[Line]) -> None:
+        """Words that were edited are wording. Other words are results, as a predicted class is."""
+        if len(this) == len(other):
+            for own, theirs in zip(this, other, strict=True):
+                is_reworded = self._is_edited(own, 0) or self._is_edited(theirs, 1)
+                if is_reworded or tokens_in([own.form]) == tokens_in([theirs.form]):
+                    self._pair(own, theirs, len(this), is_sure=False)
+                else:
+                    self.found.mismatches.append(Mismatch(own.text, theirs.text, True))
+            return
+        self.found.lone_lines += len(this) + len(other)
+        results = [
+            [line.text for line in lines if line.numbers or not self._is_edited(line, side)]
+            for side, lines in enumerate((this, other))
+        ]
+        is_unexplained = [
+            any(not self._is_edited(line, side) for line in lines)
+            for side, lines in enumerate((this, other))
+        ]
+        # With nothing edited, nothing explains a line that only one side prints.
+        if all(results) or (any(is_unexplained) and not any(self.leeway.edited)):
+            self.found.mismatches.append(
+                Mismatch("".join(results[0][:1]), "".join(results[1][:1]), False)
+            )
+
+
+def compare(this: list[Line], other: list[Line], leeway: Leeway) -> Compared:
+    texts = _Texts(leeway)
+    steady = [
+        [line for line in leeway.ordered(lines) if line.form not in leeway.unsteady_forms]
+        for lines in (this, other)
+    ]
+    texts.found.unsteady_lines = len(this) - len(steady[0])
+    own, theirs = map(_by_form, steady)
+    for form in (form for form in own if form in theirs):
+        texts.of_one_form(own[form], theirs[form])
+    texts.of_other_forms(
+        [line for line in steady[0] if line.form not in theirs],
+        [line for line in steady[1] if line.form not in own],
+    )
+    return texts.found

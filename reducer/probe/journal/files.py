@@ -1,0 +1,91 @@
+"""Read the arrays and plain values in files that a run has written.
+
+None of the program's classes is imported: each is read as a bare object with its attributes.
+"""
+
+from __future__ import annotations
+
+import importlib
+import pickle
+import types
+import zipfile
+from typing import Any
+
+import torch
+
+from ..wire import dumps
+from ..wire.journal import Contents
+from .fingerprints import fingerprint_of, has_values
+
+KNOWN = ("torch", "numpy", "collections", "builtins", "__builtin__", "copyreg", "_codecs")
+MOST_VALUES, LONGEST_TEXT = 200_000, 200
+
+
+class Bare(dict):  # type: ignore[type-arg]
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        self.update(enumerate(arguments))
+
+    def __setstate__(self, state: Any) -> None:
+        self.update(state if isinstance(state, dict) else {"state": state})
+
+
+class Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(module, name) if module.partition(".")[0] in KNOWN else Bare
+
+
+def _load(path: str) -> Any:
+    with open(path, "rb") as file:
+        opening = file.read(16)
+    names = zipfile.ZipFile(path).namelist() if opening.startswith(b"PK") else []
+    if opening.startswith(b"\x93NUMPY") or (names and names[0].endswith(".npy")):
+        loaded = importlib.import_module("numpy").load(path)
+        return dict(loaded) if names else loaded
+    if path.endswith(".safetensors"):
+        return importlib.import_module("safetensors.torch").load_file(path)
+    if any(name.endswith("constants.pkl") for name in names):
+        return torch.jit.load(path, "cpu").state_dict()
+    if names:
+        module = types.SimpleNamespace(__name__="pickle", Unpickler=Unpickler)
+        return torch.load(path, "cpu", module, weights_only=False)
+    with open(path, "rb") as file:
+        loaded = Unpickler(file).load()
+        if file.read(1):
+            raise ValueError("more follows the first object")
+    return loaded
+
+
+def _note(thing: Any, name: str, found: Contents, enclosing: tuple[int, ...] = ()) -> None:
+    if id(thing) in enclosing or thing is None or isinstance(thing, bool):
+        return
+    if len(found.lines) > MOST_VALUES:
+        raise ValueError("too many values")
+    if type(thing).__module__ == "numpy" and hasattr(thing, "tolist"):
+        is_numeric = thing.ndim and thing.dtype.kind in "biufc"
+        thing = torch.as_tensor(thing.copy()) if is_numeric else thing.tolist()
+    if isinstance(thing, torch.Tensor):
+        thing = thing.dequantize() if thing.is_quantized else thing
+        if not has_values(thing):
+            raise ValueError("a tensor cannot be read")
+        found.arrays[name] = fingerprint_of(thing)
+    elif isinstance(thing, (int, float, str)):
+        found.lines.append(f"{name} = {thing!r}"[: len(name) + LONGEST_TEXT])
+    else:
+        is_sequence = isinstance(thing, (list, tuple))
+        named = thing if isinstance(thing, dict) else getattr(thing, "__dict__", {})
+        for key, item in enumerate(thing) if is_sequence else named.items():
+            _note(item, f"{name}[{key!r}]", found, (*enclosing, id(thing)))
+
+
+def contents_of(path: str) -> Contents | None:
+    found = Contents()
+    try:
+        _note(_load(path), "", found)
+    except Exception:  # It is of some other format.
+        return None
+    return found
+
+
+def write_contents(target: str, paths: list[str]) -> None:
+    with open(target, "w") as file:
+        file.write(dumps([contents_of(path) for path in paths]))

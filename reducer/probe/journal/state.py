@@ -1,0 +1,102 @@
+"""Follow the tensors of modules that no optimizer steps: buffers, moving averages, frozen weights."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, Callable, Iterator, NamedTuple
+
+import torch
+
+from ..wire.journal import Fingerprint
+from .book import version_of
+from .fingerprints import MOST_IN_DOUBLES, fingerprint_of, has_values
+
+SAMPLED = 64  # elements of a large tensor, by which a change is noticed
+
+
+@dataclass
+class Slot:
+    """One attribute of a module, whichever tensor it holds."""
+
+    number: int
+    fingerprint: Fingerprint
+    sample: list[Any] | None
+    has_changed: bool = False
+
+
+class Holder(NamedTuple):
+    """A module's tables outlive it here, so that its last state can still be read."""
+
+    module: Any  # a weak reference
+    parameters: dict[str, Any]
+    buffers: dict[str, Any]
+    slots: dict[str, Slot]
+
+    def tensors(self) -> Iterator[tuple[str, Any]]:
+        for table in (self.parameters, self.buffers):
+            for name, tensor in list(table.items()):
+                if tensor is not None and has_values(tensor) and _has_memory(tensor):
+                    yield name, tensor
+
+
+def _has_memory(tensor: Any) -> bool:
+    """FSDP frees the memory of tensors that live on, and to read one of those is a crash."""
+    return bool(tensor.layout is not torch.strided or tensor.untyped_storage().nbytes())
+
+
+def _sample_of(tensor: Any) -> list[Any] | None:
+    if tensor.numel() <= MOST_IN_DOUBLES or tensor.layout is not torch.strided:
+        return None
+    flat = tensor.detach().reshape(-1)
+    return [version_of(tensor), *flat[:: len(flat) // SAMPLED | 1].tolist()]
+
+
+class State:
+    """Its callers have turned off all function modes."""
+
+    def __init__(self) -> None:
+        self.holders: list[Holder] = []
+        self.count = 0  # of slots
+
+    def add(self, module: Any) -> None:
+        self.holders.append(Holder(weakref.ref(module), module._parameters, module._buffers, {}))
+
+    def tensors(self) -> Iterator[Any]:
+        return (tensor for holder in self.holders for _, tensor in holder.tensors())
+
+    def changes(
+        self, is_trained: Callable[[Any], bool], is_last_look: bool = False
+    ) -> Iterator[tuple[Slot, Any]]:
+        """Since the last look. In the last one, the weights of a module that is new count too."""
+        for holder in self.holders:
+            is_thorough = is_last_look or holder.module() is None
+            for name, tensor in holder.tensors():
+                slot = holder.slots.get(name)
+                if is_trained(tensor):
+                    holder.slots.pop(name, None)
+                elif slot is None:
+                    self.count += 1
+                    slot = Slot(self.count, fingerprint_of(tensor), _sample_of(tensor))
+                    holder.slots[name] = slot
+                    slot.has_changed = is_last_look and name in holder.parameters
+                    if slot.has_changed:
+                        yield slot, tensor
+                elif _has_changed(slot, tensor, is_thorough):
+                    yield slot, tensor
+
+    def drop_the_dead(self) -> None:
+        self.holders = [holder for holder in self.holders if holder.module() is not None]
+
+    def constants(self) -> list[Fingerprint]:
+        slots = (slot for holder in self.holders for slot in holder.slots.values())
+        return [slot.fingerprint for slot in slots if not slot.has_changed]
+
+
+def _has_changed(slot: Slot, tensor: Any, is_thorough: bool) -> bool:
+    sample = _sample_of(tensor)
+    if sample is not None and sample == slot.sample and not is_thorough:
+        return False
+    before, slot.fingerprint, slot.sample = slot.fingerprint, fingerprint_of(tensor), sample
+    slot.has_changed |= before != slot.fingerprint
+    return before != slot.fingerprint
