@@ -1,9 +1,8 @@
 PYTHON ?= python3
-TESTS := not slow
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-all quick lint benchmark versions
+.PHONY: demo test test-slow test-all quick lint benchmark versions
 
 demo: .venv/installed
 	cd corpus/scripts/deq_anderson && ../../../$(BIN)/reduce failing.py \
@@ -11,10 +10,12 @@ demo: .venv/installed
 
 test: lint .venv/simulated-cuda/built
 	$(BIN)/python -m compileall -q reducer
-	$(BIN)/pytest -q -n auto --dist worksteal -m "$(TESTS)"
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
 
-test-all:
-	$(MAKE) test TESTS=
+test-slow: .venv/installed-dev .venv/simulated-cuda/built
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
+
+test-all: test test-slow
 
 # The tests that start no torch and no reduction.
 quick: .venv/installed-dev

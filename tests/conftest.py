@@ -21,3 +21,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"tmp_path_factory", "bench"}.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.quick)
+
+
+@pytest.fixture(scope="session")
+def bench_in_a_container(tmp_path_factory):
+    with closing(Bench(tmp_path_factory.mktemp("container"), namespaces=False)) as warm:
+        yield warm
+
+
+@pytest.fixture(params=["bench", "bench_in_a_container"], ids=["as it is", "no namespaces"])
+def confined(request, tmp_path_factory):
+    """A bench with all that this system offers, and one without user namespaces."""
+    return request.getfixturevalue(request.param)

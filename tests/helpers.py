@@ -32,6 +32,7 @@ from reducer.program.normalise import normalise
 from reducer.program.program import Program
 from reducer.program.text import Text
 from reducer.progress import Progress
+from reducer.runner.confinement import Confinement
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Interpreter
@@ -82,6 +83,34 @@ def write(folder, files):
     for name, code in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(source(code))
+
+
+def git(folder, *words):
+    settings = [
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+        "-c",
+        "protocol.file.allow=always",
+    ]
+    return subprocess.run(
+        ["git", *settings, *words], cwd=folder, check=True, capture_output=True
+    ).stdout
+
+
+def commit(folder, files):
+    write(folder, files)
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "change"]):
+        git(folder, *words)
+
+
+def unless_it_is_there(is_there, feature):
+    """Where REQUIRE_CONFINEMENT is set, as in CI, a test that needs the feature is never skipped."""
+    is_required = feature in os.environ.get("REQUIRE_CONFINEMENT", "").split(",")
+    return pytest.mark.skipif(
+        not is_there and not is_required, reason=f"this system has no {feature}"
+    )
 
 
 def python_at(version):
@@ -156,9 +185,11 @@ def run_alone(code, folder, python=sys.executable):
 class Bench:
     """The real stages, with the first run in a fork too."""
 
-    def __init__(self, folder, python=None):
+    def __init__(self, folder, python=None, namespaces=True):
         settings = Settings(Interpreter.find(python), 2)
         self.runner = Runner(settings, folder, program_of("pass"), RunLog())
+        if not namespaces:
+            self.runner.confinement = Confinement(self.runner.confinement.landlock)
         self.runner.warm_up(["torch", "torch._dynamo"])
 
     def close(self):
@@ -192,14 +223,17 @@ class Bench:
             found.append(Half(plan.subject, source, run, run.journal, run.journal))
         return runs, *found
 
-    def across(self, this, other, arguments=((), ())):
+    def halves_of(self, this, other, arguments=((), ())):
         plans = [
-            Plan(subject_of(code, name, words), "test")
+            Plan(subject_of(code, name, words), "test", keeps_output=True)
             for code, name, words in zip(
                 (this, other), ("this.py", "other.py"), arguments, strict=True
             )
         ]
-        return Across(*self.halves(plans), Progress()).run(None)
+        return self.halves(plans)
+
+    def across(self, *programs):
+        return Across(*self.halves_of(*programs), Progress()).run(None)
 
     def repeated(self, code):
         plans = [repeatable.plan_for(subject_of(code), it, "test") for it in ((), repeatable.ALL)]

@@ -6,13 +6,13 @@ import socket
 import sys
 
 import pytest
-from helpers import PLAIN, program_of, python_at, reduce_code, wait_for, write
+from helpers import PLAIN, program_of, python_at, reduce_code, unless_it_is_there, wait_for, write
 
 from reducer.probe.sandbox import confine, reach, supervise
 from reducer.probe.wire.job import Job
 from reducer.symptoms import failure_of
 
-needs_landlock = pytest.mark.skipif(not confine.landlock_version(), reason="no Landlock")
+needs_landlock = unless_it_is_there(confine.landlock_version(), "landlock")
 HARM = {
     "overwrite": "open(path, 'w').write('x')",
     "os.open": "os.write(os.open(path, os.O_WRONLY), b'x')",
@@ -40,8 +40,8 @@ def precious(tmp_path):
 
 
 @pytest.mark.parametrize("harm", HARM)
-def test_the_audit_hook_refuses(bench, precious, harm):
-    outcome = bench.run(f"import os, shutil, torch\npath = {str(precious)!r}\n{HARM[harm]}\n")
+def test_the_audit_hook_refuses(confined, precious, harm):
+    outcome = confined.run(f"import os, shutil, torch\npath = {str(precious)!r}\n{HARM[harm]}\n")
     assert "reduce does not allow this write" in failure_of(outcome).message
     assert outcome.refusals[0].text.startswith(str(precious.parent))
 
@@ -49,9 +49,9 @@ def test_the_audit_hook_refuses(bench, precious, harm):
 @needs_landlock
 @pytest.mark.parametrize("cold", [False, True])
 @pytest.mark.parametrize("command", ["rm -f {}", "echo x > {}"])
-def test_landlock_stops_what_the_hook_cannot_see(bench, precious, command, cold):
+def test_landlock_stops_what_the_hook_cannot_see(confined, precious, command, cold):
     code = f"import os\nprint(os.system({command.format(precious)!r}) != 0)\n"
-    assert bench.run(code, cold=cold).stdout == "True\n"
+    assert confined.run(code, cold=cold).stdout == "True\n"
 
 
 @pytest.mark.parametrize("harm", ["overwrite", "remove", "rmtree", "chmod"])
@@ -91,10 +91,10 @@ def test_leftovers_are_seen_and_only_their_copies_change(tmp_path):
     assert [path.read_text() for path in (tmp_path / "many").iterdir()] == ["3"] * 600
 
 
-def test_connections_past_loopback_are_refused(bench):
+def test_connections_past_loopback_are_refused(confined):
     # The event is raised by hand, so no packet is sent even if the rule is broken.
     code = "import sys\nsys.audit('socket.connect', None, ('192.0.2.1', 80))\n"
-    assert [it[:2] for it in bench.run(code).refusals] == [("connection", "192.0.2.1")]
+    assert [it[:2] for it in confined.run(code).refusals] == [("connection", "192.0.2.1")]
     assert [reach.is_loopback(it) for it in ("localhost", "127.0.0.9", "::1")] == [True] * 3
     assert [reach.is_loopback(it) for it in ("example.invalid", "::ffff:192.0.2.1")] == [False] * 2
 
@@ -105,10 +105,10 @@ def test_allow_network_lifts_the_rule(tmp_path):
     assert reduce_code(tmp_path, code, "--allow-network").result["complete"]
 
 
-def test_loopback_works_and_trackers_are_off(bench):
+def test_loopback_works_and_trackers_are_off(confined):
     with socket.create_server(("127.0.0.1", 0)) as server:
         code = f"import os, socket\nsocket.create_connection({server.getsockname()})\n"
-        outcome = bench.run(code + "print(os.environ['WANDB_MODE'])\n", is_first=True)
+        outcome = confined.run(code + "print(os.environ['WANDB_MODE'])\n", is_first=True)
         assert outcome.stdout == "disabled\n"
 
 
@@ -126,25 +126,25 @@ def test_loopback_works_and_trackers_are_off(bench):
         ("import threading, time\nthreading.Thread(target=time.sleep, args=[99]).start()", "exit"),
     ],
 )
-def test_unruly_candidates_end(bench, code, ended):
-    outcome = bench.run(code, timeout=1.5)
+def test_unruly_candidates_end(confined, code, ended):
+    outcome = confined.run(code, timeout=1.5)
     assert outcome.ended == ended
     assert len(outcome.stdout) <= supervise.OUTPUT_KEPT
 
 
-def test_memory_and_disk_are_capped(bench, monkeypatch):
-    monkeypatch.setattr(bench.runner, "memory_limit", 900 << 20)
-    monkeypatch.setattr(bench.runner, "disk_limit", 20 << 20)
+def test_memory_and_disk_are_capped(confined, monkeypatch):
+    monkeypatch.setattr(confined.runner, "memory_limit", 900 << 20)
+    monkeypatch.setattr(confined.runner, "disk_limit", 20 << 20)
     slowly = "import time\nkept = []\nfor n in range(100):\n    time.sleep(0.02)\n    "
-    assert bench.run(slowly + "kept.append(b'x' * 30_000_000)").ended == "memory"
-    assert bench.run(slowly + "open(str(n), 'w').write('x' * 2_000_000)").ended == "disk"
-    assert "File too large" in bench.run("open('f', 'w').write('x' * 30_000_000)").stderr
+    assert confined.run(slowly + "kept.append(b'x' * 30_000_000)").ended == "memory"
+    assert confined.run(slowly + "open(str(n), 'w').write('x' * 2_000_000)").ended == "disk"
+    assert "File too large" in confined.run("open('f', 'w').write('x' * 30_000_000)").stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
-def test_a_daemon_dies_with_its_candidate(bench):
+def test_a_daemon_dies_with_its_candidate(confined):
     code = "import subprocess\nprint(subprocess.Popen(['sleep', '99'], start_new_session=True).pid)"
-    assert not supervise.is_alive(int(bench.run(code).stdout))
+    assert not supervise.is_alive(int(confined.run(code).stdout))
 
 
 def test_printing_the_error_is_no_reproduction(tmp_path):
@@ -154,30 +154,30 @@ def test_printing_the_error_is_no_reproduction(tmp_path):
     )
 
 
-def test_servers_outlive_each_others_runs(bench):
-    bench.run("pass")
-    before = dict(bench.runner._servers)
+def test_servers_outlive_each_others_runs(confined):
+    confined.run("pass")
+    before = dict(confined.runner._servers)
     for _ in range(6):
-        bench.run("pass")
-    assert all(bench.runner._servers[key] is server for key, server in before.items())
+        confined.run("pass")
+    assert all(confined.runner._servers[key] is server for key, server in before.items())
 
 
-def test_a_dead_server_is_restarted(bench):
-    bench.run("pass")
-    servers = [it for (_, cold), it in bench.runner._servers.items() if not cold]
+def test_a_dead_server_is_restarted(confined):
+    confined.run("pass")
+    servers = [it for (_, cold), it in confined.runner._servers.items() if not cold]
     pids = [server.wait_until_ready().pid for server in servers]
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
     wait_for(lambda: not any(map(supervise.is_alive, pids)))
-    tickets = [bench.runner.submit(program_of("print(1)"), Job(60), "test") for _ in range(4)]
+    tickets = [confined.runner.submit(program_of("print(1)"), Job(60), "test") for _ in range(4)]
     assert [ticket.future.result().stdout for ticket in tickets] == ["1\n"] * 4
 
 
-def test_a_candidate_runs_as_python_would_run_it(bench):
+def test_a_candidate_runs_as_python_would_run_it(confined):
     code = """
         import os, sys
         here = os.path.dirname(__file__)
         print(__name__, sys.argv, sys.path[0] == here == os.getcwd(), os.listdir(), sys.stdin.read())
     """
     expected = "__main__ ['failing.py'] True ['failing.py'] \n"
-    assert bench.run(code).stdout == bench.run(code, cold=True).stdout == expected
+    assert confined.run(code).stdout == confined.run(code, cold=True).stdout == expected

@@ -18,11 +18,16 @@ from helpers import (
     run_alone,
     run_reduce,
     source,
+    subject_of,
     write,
 )
 
+from reducer.compare.agreement import Agreement
+from reducer.compare.runs import Plan
+from reducer.pipeline import ranked
 from reducer.probe.wire.job import Job
 from reducer.program.render import render
+from reducer.ranks.journal import Journal
 from reducer.runner.target import Device
 
 pytestmark = pytest.mark.gpu
@@ -233,3 +238,52 @@ def test_ranks_keep_gpus_of_their_own(gpu):
     code += "from _reduce_probe.relocation import relocate\nrelocate('cuda', False)\n"
     code += "torch.cuda.set_device(3), torch.cuda.set_device(5)\nprint(chosen)\n"
     assert gpu.run(HEAD + code).stdout == "['cuda:3', 'cuda:1']\n"
+
+
+CONVOLUTION = """
+    import sys, torch
+    torch.backends.cudnn.allow_tf32 = True
+    if not torch.version.cuda:
+        import simulated_tf32
+    torch.manual_seed(0)
+    net = torch.nn.Conv2d(3, 8, 3).to(sys.argv[1])
+    optimizer = torch.optim.SGD(net.parameters(), float(sys.argv[2]), foreach=False)
+    for step in range(2):
+        net(torch.randn(4, 3, 12, 12).to(sys.argv[1])).square().mean().backward()
+        optimizer.step()
+"""
+
+
+def test_tf32_is_rounding_and_hides_no_mistake(gpu):
+    assert isinstance(
+        gpu.across(CONVOLUTION, CONVOLUTION, (["cuda", "0.1"], ["cpu", "0.1"])), Agreement
+    )
+    assert gpu.across(CONVOLUTION, CONVOLUTION, (["cuda", "0.2"], ["cpu", "0.1"])).difference
+
+
+@simulated
+def test_a_journal_reads_no_value_while_a_graph_is_captured(gpu):
+    code = """
+        import torch
+        net, x = torch.nn.Linear(3, 1).cuda(), torch.ones(4, 3).cuda()
+        torch.cuda.is_current_stream_capturing = lambda: True
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            net(x).sum().backward()
+        assert not any(event.name == "aten::item" for event in profile.events())
+    """
+    _, half = gpu.halves([Plan(subject_of(code), "test")])
+    assert half.journal.details.unread
+
+
+@simulated
+def test_the_last_norms_from_a_device_are_not_lost(gpu):
+    code = """
+        import types, torch
+        torch.cuda.Event = lambda: types.SimpleNamespace(record=id, query=lambda: True)
+        torch.cuda.current_stream = lambda *device: None
+        torch.Tensor.to = lambda *given, non_blocking=False: torch._C.TensorBase.to(*given)
+        (torch.ones((), requires_grad=True).cuda() * 7).backward()
+    """
+    job, folder = ranked.with_journals(Job(60), gpu.runner, is_always=True)
+    assert gpu.runner.run(program_of(code), job, "test").passed
+    assert [event.value for event in Journal.all_in(folder)[0].events()] == [7]

@@ -4,6 +4,9 @@ import pytest
 from failures import HEAD
 from helpers import source, write
 
+from reducer.probe.wire.report import Report
+from reducer.recording.packages import versions_of
+
 DRIVER = """\
 import sys
 sys.path.append({folder!r})
@@ -132,3 +135,13 @@ def test_a_detach_of_the_users_tensor_leaves_both_lines_as_suspects(bench, tmp_p
     library = "def loss_of(y):\n    return (y.detach() * torch.ones(3, requires_grad=True)).sum()\n"
     found = bench.conviction(driver(tmp_path, USUAL, library), check="no-grad")
     assert [it.called_from for it in found.suspects] == [None, "failing.py:11"]
+
+
+def test_a_package_on_the_python_path_has_its_version(tmp_path):
+    write(tmp_path, {
+        "deps/gate/__init__.py": "def share(parts):\n    return 1 // parts\n",
+        "deps/gate-2.5.dist-info/METADATA": "Name: gate\nVersion: 2.5\n",
+        "deps/gate-2.5.dist-info/RECORD": "gate/__init__.py,,\n",
+    })  # fmt: skip
+    report = Report(libraries={"gate/__init__.py": str(tmp_path / "deps/gate/__init__.py")})
+    assert versions_of(report) == {"gate": "2.5"}

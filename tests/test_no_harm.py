@@ -9,21 +9,21 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import PLAIN, reduce_code, run_reduce, write
+from helpers import PLAIN, reduce_code, run_reduce, unless_it_is_there, write
 
 from reducer.probe.sandbox.confine import landlock_version
 from reducer.runner.confinement import Confinement
 
 with tempfile.TemporaryDirectory() as scratch:
     HERE = Confinement.tried_on(Path(__file__).parent, Path(scratch))
-needs_overlays = pytest.mark.skipif(not HERE.overlays, reason="no overlays")
+needs_overlays = unless_it_is_there(HERE.overlays, "overlays")
 KERNELS = [
     pytest.param("", id="all"),
     pytest.param("landlock", id="namespaces only", marks=needs_overlays),
     pytest.param(
         "namespaces",
         id="Landlock only",
-        marks=pytest.mark.skipif(landlock_version() < 4, reason="no Landlock for ports"),
+        marks=unless_it_is_there(landlock_version() >= 4, "landlock"),
     ),
 ]
 EVERY_KERNEL = [*KERNELS, pytest.param("landlock,namespaces", id="neither")]
@@ -115,13 +115,44 @@ def test_data_staged_in_shared_memory_is_read_and_kept(tmp_path, lacking):
         shutil.rmtree(staged, ignore_errors=True)
 
 
-def test_workers_and_ranks_work_in_a_copy(bench):
+def test_workers_and_ranks_work_in_a_copy(confined):
     code = """
         import socket, torch
         torch.distributed.init_process_group("gloo", f"tcp://{socket.gethostname()}:29417", rank=0, world_size=1)
         print(sum(torch.utils.data.DataLoader(torch.ones(3), num_workers=1)).item())
     """
-    assert bench.run(code).stdout == "3.0\n"
+    assert confined.run(code).stdout == "3.0\n"
+
+
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_workers_share_memory_beside_a_file_of_the_users(confined, start):
+    code = f"""
+        import multiprocessing, torch
+        def fill(tensor, count):
+            tensor += 1
+            count.value = 5
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({start!r})
+            tensor, count = torch.zeros(1).share_memory_(), context.Value("i")
+            process = context.Process(target=fill, args=(tensor, count))
+            process.start()
+            process.join()
+            rows = torch.utils.data.DataLoader(torch.ones(3), num_workers=1, multiprocessing_context=context)
+            print(tensor.item(), count.value, sum(rows).item())
+    """
+    with tempfile.NamedTemporaryFile(dir="/dev/shm"):
+        outcome = confined.run(code)
+    assert (outcome.stdout, outcome.stderr) == ("1.0 5 3.0\n", "")
+
+
+@pytest.mark.parametrize("lacking", KERNELS)
+def test_a_large_file_is_written_over_by_its_whole_path(tmp_path, lacking):
+    write(tmp_path, {"runs/last": "1" * 2_000_000})
+    code = (
+        f"path = '{tmp_path}/runs/last'\nopen(path, 'w').write('0')\n1 // int(open(path).read())\n"
+    )
+    assert reduce_code(tmp_path, code, lacking=lacking).lines == ["1 // 0"]
+    assert (tmp_path / "runs/last").stat().st_size == 2_000_000
 
 
 @needs_overlays
@@ -201,8 +232,8 @@ def test_an_hdf5_file_is_opened_for_writing(tmp_path):
     assert (tmp_path / "x.h5").read_bytes() == before
 
 
-def test_a_copy_signals_no_other_process(bench):
-    outcome = bench.run(f"import os, signal\nos.kill({os.getpid()}, signal.SIGCONT)\n")
+def test_a_copy_signals_no_other_process(confined):
+    outcome = confined.run(f"import os, signal\nos.kill({os.getpid()}, signal.SIGCONT)\n")
     assert outcome.refusals[0].kind == "signal"
 
 
@@ -221,15 +252,15 @@ TRAINING = """
 
 
 @pytest.mark.parametrize(("steps", "printed"), [(1, "0\n"), (5, "0\n1\n")])
-def test_a_run_that_gets_past_the_failure_stops_before_the_rest(bench, steps, printed):
-    outcome = bench.run(TRAINING.format(steps=steps), past_failure=0)
+def test_a_run_that_gets_past_the_failure_stops_before_the_rest(confined, steps, printed):
+    outcome = confined.run(TRAINING.format(steps=steps), past_failure=0)
     assert (outcome.stdout, outcome.main.was_stopped) == (printed, True)
 
 
-def test_it_still_does_what_the_original_did_before_its_failure(bench):
+def test_it_still_does_what_the_original_did_before_its_failure(confined):
     code = TRAINING.format(steps=3)
-    effects = [it.text for it in bench.run(code, is_first=True).noted("effect")]
-    assert bench.run(code, past_failure=0, known_effects=tuple(effects)).stdout == "0\n1\n2\n"
+    effects = [it.text for it in confined.run(code, is_first=True).noted("effect")]
+    assert confined.run(code, past_failure=0, known_effects=tuple(effects)).stdout == "0\n1\n2\n"
 
 
 def test_an_edited_result_is_kept_and_an_untouched_one_is_replaced(tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from helpers import REDUCE, program_of, run_reduce, source, wait_for, write
 
+from reducer.errors import NoAnswer, NothingFound
 from reducer.pipeline import ranked
 from reducer.probe.wire.job import Job
 from reducer.ranks.journal import Journal
@@ -261,3 +262,30 @@ def test_a_crash_leaves_its_line(tmp_path):
     assert "The program crashed (Segmentation fault)" in done.stderr
     assert "train.py:4  ctypes.string_at(0)" in done.stderr
     assert "backward, loss 4" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("wrap", "error", "said"),
+    [("", NothingFound, "Is the DDP wrapper missing?"), (FSDP, NoAnswer, "sharded parameters")],
+    ids=["forgotten wrapper", "FSDP2"],
+)
+def test_a_job_without_replicas_gets_no_all_clear(bench, wrap, error, said):
+    with pytest.raises(error, match=said) as ending:
+        bench.oracle(job(STEP.replace("model", "net"), wrap), check="ranks")
+    assert "nothing was found" not in str(ending.value)
+
+
+@pytest.mark.parametrize(
+    "leaving", ["__import__('sys').exit(3)", "raise SystemExit(3)", "os._exit(3)"]
+)
+def test_a_rank_that_exits_with_a_status_has_failed(bench, leaving):
+    verdict, _ = verdict_of(bench, job(f"if rank == 1 and step == 2:\n    {leaving}\n{STEP}"))
+    assert "Rank 1 went first: it exited with status 3, after 2 steps." in verdict.summary
+    assert "raise" in leaving or verdict.views[0].stack[0].line == 15
+
+
+def test_a_rank_that_a_watchdog_aborts_for_waiting_is_not_blamed(bench):
+    watchdog = "if step == 2 and rank:\n    time.sleep(60)\nif step == 2:\n    __import__('threading').Timer(2, os.abort).start()\n"
+    verdict, _ = verdict_of(bench, job(watchdog + STEP, seconds=60))
+    assert verdict.kind == "hang"
+    assert "rank 1 never gets there" in verdict.summary

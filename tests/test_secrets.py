@@ -16,6 +16,9 @@ from reducer.report.secrets import Secrets
         'login("hf_FAKEabcdFAKEabcdFAKEabcd")',
         'url = "postgres://me:FAKE!pa$s@db.invalid/x"',
         'password = "FAKEhorse"',
+        'password = "violet FAKE muffin"',
+        'connect("Zq3vT8mK1/FAKEcR2yH9jL4p+6sF0gQabcdEWGH")',
+        'login("glpat-FAKEefgh1234abcdEFGH12")',
         'connect(api_key="FAKEabcd1234")',
         'os.environ["WANDB_TOKEN"] = "FAKE0123abcd4567efgh"',
         'headers = {"Authorization": "Bearer FAKE1234abcd5678"}',
@@ -36,6 +39,7 @@ def test_a_secret_in_the_source_is_replaced(line):
         'key = "attention_mask"',
         'tokenizer.pad_token = "<|endoftext|>"',
         'load("sentence-transformers/all-MiniLM-L6-v2")',
+        'load("HuggingFaceTB/SmolLM2-135M-Instruct")',
         'x.to("bfloat16") + os.environ["DTYPE"]',
         'url = f"postgres://me:{password}@host"',
     ],
@@ -48,6 +52,37 @@ def test_ordinary_code_stays(line):
 def test_a_password_that_is_a_word_leaves_variables_alone():
     secrets = Secrets(words=["--db-password", "weight"], environment={})
     assert secrets.hide_in_code('weight = login("weight")') == 'weight = login("REDACT")'
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "is_secret"),
+    [
+        ("--label-key", "target", False),
+        ("--label-key", "SalePrice", False),
+        ("--sort-key", "review_score2", False),
+        ("--pad-token", "<pad>", False),
+        ("--api-key", "target", True),
+        ("--tracker-key", "a1b2c3d4", True),
+    ],
+)
+def test_a_columns_name_is_no_secret(option, value, is_secret):
+    assert (Secrets(words=[option, value], environment={}).hide(value) != value) == is_secret
+
+
+def test_secrets_in_settings_are_known_without_quotes(tmp_path):
+    write(
+        tmp_path,
+        {
+            "a.yaml": "db:\n  password: FAKEhorse\nlabel_key: target\n",
+            ".env": "SECRET=FAKEmuffin\n",
+        },
+    )
+    secrets = Secrets(environment={})
+    secrets.learn_settings(tmp_path.iterdir())
+    assert (
+        secrets.hide("no FAKEhorse or FAKEmuffin in target")
+        == "no REDACTEDR or REDACTEDRE in target"
+    )
 
 
 def test_no_output_holds_a_secret(tmp_path):

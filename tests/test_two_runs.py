@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import REDUCE, run_alone, run_reduce, source, write
+from helpers import REDUCE, git, run_alone, run_reduce, source, write
 
 from reducer.compare.agreement import Agreement
 from reducer.recording.file import pack, read
@@ -175,13 +175,6 @@ def test_repeatable_names_the_source_of_chance(bench, lines, guilty):
     found = bench.repeated(code)
     assert found.conviction.guilty.source == guilty
     assert "set(" in lines or fails(bench, found)
-
-
-def git(folder, *words):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    return subprocess.run(
-        ["git", *identity, *words], cwd=folder, check=True, capture_output=True
-    ).stdout
 
 
 def test_a_commit_is_compared_without_touching_the_work_tree(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from failures import HEAD
 from helpers import added, reduce_code, run_alone, source
 
-from reducer.errors import NothingFound
+from reducer.errors import NoAnswer, NothingFound
 
 NET = "net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 1))\n"
 SGD = "optimizer = torch.optim.SGD(net.parameters(), 0.1)\n"
@@ -64,6 +64,7 @@ RIGHT = {
         for step in range(3):
             net(torch.randn(2, 3, 4))[..., 0].sum().backward()
     """),
+    "gradients that are assigned": loop(step="for it, new in zip(net.parameters(), torch.autograd.grad(loss, list(net.parameters()))):\n    it.grad = new\noptimizer.step()\nnet(x[:1]).sum().backward()"),
     "a closure": loop("optimizer = torch.optim.LBFGS(net.parameters(), max_iter=2)", step="optimizer.step(lambda: (net.zero_grad(), net(x).square().sum().backward(), 1.0)[2])"),
     "autocast in each step": loop(loss="torch.autocast('cpu')(net)(x).float().square().mean()"),
     "one bad batch": loop(loss="net(x).sum() / (step != 2)", step=f"if not loss.isfinite():\n    continue\n{STEP}"),
@@ -156,3 +157,69 @@ def test_a_deprecation_is_a_warning_at_the_users_line(bench):
 def test_a_warning_about_the_machine_is_no_finding(bench):
     with pytest.raises(NothingFound, match="a warning about this machine: This DataLoader"):
         bench.oracle(HEAD + "torch.utils.data.DataLoader([1], num_workers=9999)\n", check="warning")
+
+
+def test_gradients_that_are_clipped_and_never_cleared_are_found(bench):
+    for clip in ("norm", "value"):
+        code = loop(
+            step=f"loss.backward()\nnn.utils.clip_grad_{clip}_(net.parameters(), 0.01)\noptimizer.step()"
+        )
+        assert (
+            bench.oracle(code, check="update").signature.finding.detail("form") == "never cleared"
+        )
+
+
+def test_under_all_a_warning_is_a_footnote_and_hides_no_suspect(bench):
+    code = SUSPECT["broadcast"][0] + "torch.cuda.amp.GradScaler(enabled=False)\n"
+    with pytest.raises(NothingFound) as clear:
+        bench.oracle(code, check="all")
+    assert clear.value.account["suspects"][0]["source"].endswith("# suspect")
+    assert "is deprecated" in clear.value.account["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("code", "check", "said"),
+    [
+        (loop() + "raise SystemExit(1)\n", "nan", "exited with status 1"),
+        (HEAD + "torch.ones(1)\n", "all", "too little could be checked"),
+        (loop(steps=2), "nan update", "only over 3 steps"),
+        (loop(), "ranks", "only one rank"),
+        (
+            loop("net.compile(backend='eager')\nnet.forward = lambda x: net[0](x).sum(1)"),
+            "compile",
+            "no call of it was seen",
+        ),
+    ],
+)
+def test_a_check_that_could_not_look_has_no_answer(bench, code, check, said):
+    with pytest.raises(NoAnswer, match=said):
+        bench.oracle(code, check=check)
+
+
+def test_a_program_that_dies_under_a_check_gets_status_4_and_json(tmp_path):
+    done = reduce_code(tmp_path, "1 / 0\n", "--check", "nan", status=4)
+    assert "ZeroDivisionError" in done.result["no_answer"]
+    assert (done.result["program"], done.result["complete"]) == (None, False)
+
+
+@pytest.mark.slow
+def test_each_check_that_is_named_is_made(tmp_path):
+    words = ["--check", "leak", "--check", "repeatable", "--check", "nan"]
+    checked = reduce_code(
+        tmp_path,
+        loop("torch.manual_seed(0)").replace(
+            "import torch\n", "import torch; torch.manual_seed(0)\n", 1
+        ),
+        *words,
+        status=1,
+    ).result["checked"]
+    assert checked["nan"] and checked["leak"] and checked["losses"]
+
+
+def test_a_second_model_is_not_taken_for_the_first(bench):
+    code = """
+        from _reduce_probe.identities import identity_of
+        class Thing: pass
+        print(len({id(Thing()) for _ in range(9)}) < 9, len({identity_of(Thing()) for _ in range(9)}))
+    """
+    assert bench.run(code).stdout == "True 9\n"

@@ -129,11 +129,7 @@ class Parted:
             ui.notice(NOT_SMALL)
         elif re.search(r"torch\.tensor\(\[+[-\d]", code):
             ui.notice(HOLDS_VALUES)
-        settings = tuple(
-            path
-            for path in original.sources
-            if not path.endswith(".py") and path != original.script
-        )
+        settings = tuple(path for path in original.sources if not original.is_code(path))
         before = sum(
             tokens(text.string) for path, text in original.sources.items() if path not in settings
         )

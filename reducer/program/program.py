@@ -48,6 +48,10 @@ class Program:
         """Where the file is stored that the program sees there."""
         return self.replaced.get(path, folder / path)
 
+    def is_code(self, path: str) -> bool:
+        """A comparison with a commit has files of settings among the sources."""
+        return path.endswith(".py") or path == self.script
+
     def is_data(self, path: str) -> bool:
         return path not in self.sources and path not in self.hidden
 

@@ -107,8 +107,9 @@ class Secrets:
                 self._add([value], SHORTEST_VARIABLE)
 
     def learn_program(self, program: Program) -> None:
-        for text in program.sources.values():
-            self._learn_code(text.string)
+        for path, text in program.sources.items():
+            if program.is_code(path):
+                self._learn_code(text.string)
 
     def learn_settings(self, paths: Iterable[Path]) -> None:
         """Of these files, those that are settings. Their values may turn up in a message or a result."""

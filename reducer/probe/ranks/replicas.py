@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 import zlib
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 import torch
 
@@ -30,13 +30,20 @@ def _pieces(tensor: Any) -> Iterator[Any]:
         yield from _pieces(piece)
 
 
-def norm_of(tensor: Any) -> Any:
+def norms_of(tensors: Sequence[Any]) -> Any:
     """In doubles, since ranks with other numbers of threads add up in another order.
 
-    That takes a copy in doubles, so it is done piece by piece.
+    That takes a copy in doubles, so it is done piece by piece, in one small buffer.
     """
-    norms = [torch.linalg.vector_norm(piece.double()) for piece in _pieces(tensor)]
-    return norms[0] if len(norms) == 1 else torch.linalg.vector_norm(torch.stack(norms))
+    size = min(max(tensor.numel() for tensor in tensors), LARGEST_PIECE)
+    buffer = torch.empty(size, dtype=torch.float64, device=tensors[0].device)
+    squares = buffer.new_zeros(len(tensors))
+    for place, tensor in enumerate(tensors):
+        for piece in _pieces(tensor):
+            flat = buffer[: piece.numel()]
+            flat.view(piece.shape).copy_(piece)
+            squares[place] += flat.dot(flat)
+    return squares.sqrt()
 
 
 def _may_be_constant(parameter: Any, may_wait: bool) -> bool:
@@ -105,7 +112,7 @@ class Replicas:
         moment = file.step * len(STAGES) + STAGES.index(stage)
         for pairs in by_device.values():
             numbers, tensors = zip(*pairs)
-            norms = torch.stack([norm_of(tensor) for tensor in tensors])
+            norms = norms_of(tensors)
             self.later.read(norms, functools.partial(_write, file, moment, numbers))
 
 
