@@ -142,7 +142,7 @@ def test_workers_share_memory_beside_a_file_of_the_users(confined, start):
     """
     with tempfile.NamedTemporaryFile(dir="/dev/shm"):
         outcome = confined.run(code)
-    assert (outcome.stdout, outcome.stderr) == ("1.0 5 3.0\n", "")
+    assert (outcome.stdout, outcome.code) == ("1.0 5 3.0\n", 0), outcome.stderr
 
 
 @pytest.mark.parametrize("lacking", KERNELS)

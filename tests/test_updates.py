@@ -185,7 +185,7 @@ def test_under_all_a_warning_is_a_footnote_and_hides_no_suspect(bench):
         (loop(steps=2), "nan update", "only over 3 steps"),
         (loop(), "ranks", "only one rank"),
         (
-            loop("net.compile(backend='eager')\nnet.forward = lambda x: net[0](x).sum(1)"),
+            loop("import torch._dynamo\nnet = torch._dynamo.optimize('eager')(net)"),
             "compile",
             "no call of it was seen",
         ),

@@ -86,6 +86,8 @@ def _add_replicas(outcome: Outcome, journals: list[Journal]) -> None:
     if not replicas.count:
         why = "no parameter counts as a replica: none is held by DDP, broadcast or kept in step"
         report.unchecked["ranks"] = [why]
+    if journals[0].table("sharded"):
+        report.unchecked.setdefault("ranks", []).append("sharded parameters")
     if (apart := replicas.never_in_step) and apart.stepped_at:
         text = (
             f"Ranks {apart.pair[0].rank} and {apart.pair[1].rank} start from equal weights, which "

@@ -12,6 +12,9 @@ from reducer.probe.wire.trace import Stack
 from reducer.ranks.journal import Journal
 
 SAME = 1e-11  # The norms are added up in doubles.
+MOVED = (
+    1e-6  # Less may come of a gradient that is all rounding, as that of a bias before a norm is.
+)
 FEWEST_APART = 3  # fingerprints; replicas that are averaged now and then differ for a while
 
 
@@ -67,7 +70,7 @@ def _between(first: Journal, other: Journal, own: dict[int, dict[int, float]]) -
         same = [are_same(own[number][step], theirs[number][step]) for step in steps]
         last_step, drift = max(last_step, steps[-1]), None
         is_any_kept |= any(
-            is_same and own[number][step] != own[number][steps[0]]
+            is_same and not math.isclose(own[number][step], own[number][steps[0]], rel_tol=MOVED)
             for step, is_same in zip(steps, same, strict=True)
         )
         if same.count(False) >= FEWEST_APART and not any(same[same.index(False) :]):

@@ -293,7 +293,9 @@ class Runner:
             self.log.ended(number, purpose, ending.seconds)
             outcome = read_outcome(ending, folder, cwd, root)
             if job.output_to:
-                written.keep(request.place, laid_out, Path(job.output_to))
+                written.keep(
+                    request.place, laid_out, Path(job.output_to), self.settings.allow_write
+                )
             return outcome
         finally:
             ticket.server = None

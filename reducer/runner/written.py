@@ -35,12 +35,16 @@ def state_of(root: Path) -> dict[Path, int]:
     return {path: path.stat().st_mtime_ns for path in _files_in(root)}
 
 
-def keep(place: Place, laid_out: dict[Path, int], target: Path) -> None:
-    """Each goes under its whole path, as the user's own run would have written it."""
+def keep(place: Place, laid_out: dict[Path, int], target: Path, allowed: tuple[str, ...]) -> None:
+    """Each goes under its whole path. Only some runs write under `allowed` for real, so none is kept."""
     for layer, real in _layers(place):
         for path in _files_in(layer):
+            whole = real / path.relative_to(layer)
+            if laid_out.get(path) == path.stat().st_mtime_ns or any(
+                map(whole.is_relative_to, allowed)
+            ):
+                continue
+            kept = target / KEPT_IN / whole.relative_to(os.sep)
+            kept.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(PermissionError):
-                if laid_out.get(path) != path.stat().st_mtime_ns:
-                    kept = target / KEPT_IN / (real / path.relative_to(layer)).relative_to(os.sep)
-                    kept.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.move(path, kept)
+                shutil.move(path, kept)

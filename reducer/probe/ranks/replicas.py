@@ -11,7 +11,6 @@ import torch
 
 from ..devices import is_captured
 from ..journal.fingerprints import has_values, is_sharded
-from ..watch import alarms
 from ..wire.ranks import STAGES
 from .file import File
 from .later import Later
@@ -70,7 +69,7 @@ class Replicas:
     def _add(self, file: File, parameter: Any, label: Any, *details: Any) -> None:
         known = self.known.get(id(parameter))
         if is_sharded(parameter):
-            alarms.unchecked("ranks", "sharded parameters")
+            file.number_of("sharded")
             return
         if (known is None or known[0]() is not parameter) and parameter.requires_grad:
             if has_values(parameter) and parameter.is_floating_point() and parameter.numel():

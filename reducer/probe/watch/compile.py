@@ -288,6 +288,4 @@ def start() -> None:
 def finish(report: Report) -> None:
     dynamo = sys.modules.get("torch._dynamo.utils")
     if dynamo and dynamo.counters["stats"]["unique_graphs"] and CHECK not in report.checked:
-        alarms.unchecked(
-            CHECK, "code was compiled, but no call of it was seen, as after `Module.compile()`"
-        )
+        alarms.unchecked(CHECK, "code was compiled, but no call of it was seen")
