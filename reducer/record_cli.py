@@ -94,7 +94,7 @@ def main(
         if fingerprints:
             steps = None if from_step is None else (from_step - 1, from_step)
             job = Job(watch=("journal",), journal=dumps(Order(str(reports), steps)))
-        status = _run(command, _environment(place, job), keeper, Path(folder))
+        status = _run(command, _environment(place, job), keeper, Path(folder), "ranks" in checks)
         if fingerprints:
             keeper.keep_journal(max((from_step or 0) - 1, 0))
         else:
@@ -115,7 +115,13 @@ def _environment(place: Place, job: Job) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": python_path, "REDUCE_JOB": request, "REDUCE_PID": "0"}
 
 
-def _run(command: tuple[str, ...], environment: dict[str, str], keeper: Keeper, local: Path) -> int:
+def _run(
+    command: tuple[str, ...],
+    environment: dict[str, str],
+    keeper: Keeper,
+    local: Path,
+    minds_drift: bool,
+) -> int:
     try:
         process = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
@@ -126,3 +132,4 @@ def _run(command: tuple[str, ...], environment: dict[str, str], keeper: Keeper, 
                 return process.wait(POLL_SECONDS)
             relay.poll()
             keeper.keep_alarms()
+            keeper.tidy(minds_drift)

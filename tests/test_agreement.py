@@ -3,10 +3,12 @@
 import pytest
 from helpers import run_alone, run_reduce, source, write
 
+from reducer.compare.across import Across
 from reducer.compare.agreement import Agreement
 from reducer.compare.endings import Endings
 from reducer.compare.recordings import compared
 from reducer.probe.wire.journal import Kept
+from reducer.progress import Progress
 
 TRAINING = source("""
     import copy, sys, time
@@ -143,12 +145,13 @@ def test_recordings_that_drift_apart_slowly_do_not_agree(bench):
     assert compared(*kept, runs).as_error().exit_status == 4
 
 
-def ending(bench, end, setting="0.2", other_end=None):
+def ending(bench, end, setting="0.2", other_end=None, is_exact=False):
     runs, this, other = bench.halves_of(
         training(end=end), training(end=other_end or end), ([setting], ["0.1"])
     )
     folder = bench.runner.workspace.users_root / bench.runner.workspace.cwd
-    return Endings(runs, this, other, Agreement(6), folder, False).run()
+    so_far = Across(runs, this, other, Progress()).run(None)
+    return Endings(runs, this, other, so_far, folder, is_exact).run()
 
 
 RESULT = "numpy.arange(4.0) * setting"
@@ -180,6 +183,24 @@ def test_times_names_and_the_order_of_a_checkpoint_may_differ(bench):
     )
     assert found.as_error().exit_status == 1
     assert (found.compared["files"], found.compared["numbers in the output"]) == (1, 1)
+
+
+def test_to_save_the_wrong_model_is_a_difference(bench):
+    end = "kept = copy.deepcopy(net)\nkept[0].weight.data.mul_(0.5)\ntorch.save((kept if setting > 0.15 else net).state_dict(), 'a.pt')"
+    assert "['0.weight']" in ending(bench, end)[0].summary
+
+
+def test_saved_text_is_compared_and_never_quoted(bench):
+    account, _ = ending(bench, "torch.save({'rows': ['FAKEone', setting > 0.15], 'x': x}, 'a.pt')")
+    assert account.summary.startswith("The two runs differ in the file a.pt. ")
+
+
+def test_what_the_clock_seeds_is_not_repeatable(bench):
+    drawn = "numpy.random.default_rng(time.time_ns()).random(3)"
+    assert (
+        "a.npy" in ending(bench, f"numpy.save('a.npy', {drawn})", "0.1", is_exact=True)[0].summary
+    )
+    assert ending(bench, f"print({drawn})", "0.1", is_exact=True).as_error().exit_status == 4
 
 
 def test_a_file_that_one_side_does_not_write_is_no_agreement(bench):

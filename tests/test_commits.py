@@ -34,16 +34,28 @@ def checkout_of(project, revision="HEAD"):
 
 def test_only_what_differs_is_checked_out_and_the_repository_stays(project):
     commit(
-        project, {"touched": "1", "edited": "1", "assumed": "1", "removed/file": "1", "moved": "1"}
+        project,
+        {
+            "touched": "1",
+            "edited": "1",
+            "assumed": "1",
+            "skipped": "1",
+            "removed/file": "1",
+            "moved": "1",
+        },
     )
     git(project, "rm", "-rq", "removed", "moved")
     commit(project, {"added": "2", "moved/inside": "2"})
     git(project, "update-index", "--assume-unchanged", "assumed")
-    write(project, {"touched": "1", "edited": "22", "assumed": "22", "untracked": "2"})
+    git(project, "update-index", "--skip-worktree", "skipped")
+    write(
+        project,
+        {"touched": "1", "edited": "22", "assumed": "22", "skipped": "22", "untracked": "2"},
+    )
     before = {path: path.read_bytes() for path in project.rglob("*") if path.is_file()}
     found = checkout_of(project, "HEAD~1")
     assert found.changed == {
-        project / name for name in ("edited", "assumed", "removed/file", "moved")
+        project / name for name in ("edited", "assumed", "skipped", "removed/file", "moved")
     }
     assert found.absent == {project / "added", project / "moved/inside"}
     assert {found.stored(path).read_text() for path in found.changed} == {"1"}

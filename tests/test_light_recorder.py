@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import pytest
 from helpers import REDUCE, run_reduce, source, write
 
+from reducer.pipeline.job_journals import JobJournals
 from reducer.ranks import jobs
+from reducer.ranks.journal import Journal
 
 LIGHT = [f"{REDUCE}-record", "--light", "--"]
 STEPS = """
@@ -160,3 +162,13 @@ def test_compiled_code_gets_no_further_graph_or_break(tmp_path):
         [sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert said_by(tmp_path, sys.executable, "train.py").stdout == plain.stdout
+
+
+def test_the_journals_of_stages_that_ended_well_are_removed_along_the_way(tmp_path, monkeypatch):
+    write(tmp_path, {"train.py": STEPS})
+    stages = [f"{sys.executable} train.py 1 {end}" for end in ("0", "'raise SystemExit(1)'")]
+    said_by(tmp_path, "sh", "-c", "; ".join([*stages, "kill -9 0"]), start_new_session=True)
+    monkeypatch.setattr("reducer.pipeline.job_journals.PATIENCE", 0)
+    folder = tmp_path / ".failure.rec.ranks"
+    JobJournals.left_behind(folder, 0).remove_finished(minds_drift=False)
+    assert [journal.status for journal in Journal.all_in(folder)] == [1]

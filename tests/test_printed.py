@@ -14,8 +14,8 @@ from reducer.probe.wire.journal import Fingerprint, Yield
 
 
 def compared(this, other, edits=("", ""), again=None, **leeway):
-    edited = tuple(printed.tokens_in([text]) for text in edits)
-    allowed = printed.Leeway(edited=edited, **leeway)
+    allowed = printed.Leeway(**leeway)
+    allowed.edits.add(*edits)
     if again is not None:
         allowed.learn(printed.lines_of(this), printed.lines_of(again), is_jittered=False)
     return printed.compare(printed.lines_of(this), printed.lines_of(other), allowed)
@@ -30,9 +30,23 @@ def compared(this, other, edits=("", ""), again=None, **leeway):
         ("label: cat", "label: dog"),
         ("[0.1 0.2 0.3]", "[0.1 0.3 0.2]"),
         ("step 1 took 3.1s, score 0.5", "step 1 took 4.0s, score 0.6"),
+        ("cat\ndog\ncat\ndog", "dog\ncat\ndog\ncat"),
+        ("{0:12, 1:38}", "{0:45, 1:15}"),
+        ("MAE 3.2 minutes", "MAE 9.9 minutes"),
         ("0.5\n" * 3000 + "0.7", "0.5\n" * 3000 + "0.8"),
     ],
-    ids=["decimal", "whole", "NaN", "word", "order", "beside a time", "the last of many"],
+    ids=[
+        "decimal",
+        "whole",
+        "NaN",
+        "word",
+        "order",
+        "beside a time",
+        "rows",
+        "counts",
+        "minutes",
+        "the last of many",
+    ],
 )
 def test_a_result_that_differs_is_found(this, other):
     assert [each.is_sure for each in compared(this, other).mismatches] == [True]
@@ -47,9 +61,13 @@ def test_a_result_that_differs_is_found(this, other):
         ("2026-01-02 10:11:12,345 INFO loss 1", "2026-01-02 10:11:59,001 INFO loss 1", {}),
         ("time 12.5ms, 310 it/s, loss 1", "time 99.1ms, 12 it/s, loss 1", {}),
         ("{'train_runtime': 3.2, 'loss': 1}", "{'train_runtime': 5.9, 'loss': 1}", {}),
+        ("5/5 [00:01<00:00, 9.1it/s]", "5/5 [00:05<00:00, 1.1s/it]", {}),
+        ("\r 0%\r    \r\nloss 1", "\r75%\r    \r\nloss 1", {}),
+        ("INFO a.py:10 loss 1", "INFO a.py:9 loss 1", {}),
+        ("__main__:train:10 - loss 1", "__main__:train:9 - loss 1", {}),
         ("1%\r50%\r100%", "7%\r100%", {}),
         ("a.py:3: UserWarning: old\n  call()\nloss 1", "loss 1", {}),
-        ("parts=4, loss 1", "parts=1, loss 1", {"edits": ("4", "1")}),
+        ("parts=4, loss 1", "parts=1, loss 1", {"edits": ("--parts 4", "--parts 1")}),
         ("final loss: 0.5", "loss 0.5", {"edits": ("final", "")}),
         ("loss 1\ndebug 7", "loss 1", {"edits": ("debug", "")}),
         ("loss 1\nloss 2\nloss 3", "loss 1\nloss 3", {}),
@@ -81,12 +99,28 @@ def test_an_unsteady_number_excuses_no_other():
 
 
 def test_a_results_pattern_finds_the_line_and_leaves_out_its_time():
-    pattern = printed.pattern_of("epoch 3 (2.5s): acc=0.91")
+    pattern = printed.pattern_of(["epoch 3 (2.5s): acc=0.91"])
     found = [
         re.findall(pattern, f"start\nepoch 3 ({text}\n")
         for text in ("9.1s): acc=0.91", "1s): acc=0.91", "1s): acc=0.5")
     ]
     assert found[0] == found[1] != found[2] != []
+
+
+def test_a_results_pattern_spells_no_secret():
+    line = "db Tr0ub-horse.Staple rate 3"
+    pattern = printed.pattern_of(
+        [line], lambda text: text.replace("Tr0ub-horse.Staple", "REDAC-EDRED.CTEDRE")
+    )
+    assert "horse" not in pattern and re.findall(pattern, line) == [line]
+
+
+def test_an_edited_number_excuses_no_column_of_results():
+    assert compared("1,0\n2,0", "1,1\n2,1", ("x.argmax(dim=0)", "x.argmax(dim=1)")).mismatches
+
+
+def test_rows_that_one_file_lacks_are_no_agreement():
+    assert compared("1,0\n2,0\n3,1", "1,0\n2,0", may_log_more=False).mismatches
 
 
 def fingerprint(*projections, shape=(4,)):
@@ -124,10 +158,11 @@ def test_pairing_looks_at_few_values_for_each(monkeypatch):
 
 def test_saved_arrays_may_be_renamed_or_fused_but_not_changed():
     def mismatches(this, other):
-        return saved.compare(this, other, {}, 0.0, False, (set(), set())).mismatches
+        return saved.compare(this, other, saved.Tolerance()).mismatches
 
     query, key = fingerprint(6.0, 0, 0, 0), fingerprint(0, 8.0, 0, 0)
     assert mismatches({"a": query, "b": key}, {"c": key, "d": query}) == []
     assert mismatches({"q": query, "k": key}, {"qk": fingerprint(6.0, 8.0, 0, 0, shape=(8,))}) == []
     assert mismatches({"q": query, "k": key}, {"qk": fingerprint(6.0, 9.0, 0, 0, shape=(8,))})
     assert mismatches({"a": query}, {"a": key})[0].is_sure
+    assert mismatches({"a": query, "b": key}, {"a": key, "b": query})[0].is_sure

@@ -10,6 +10,7 @@ from reducer.compare.journal import Journal
 from reducer.compare.yields import Comparison
 from reducer.errors import NoAnswer, NothingFound
 from reducer.grammar import counted
+from reducer.probe.wire.journal import Fingerprint
 
 NAMES = {
     "loss": "losses",
@@ -40,6 +41,7 @@ class Agreement:
     is_exact: bool = True
     noise: float = 0.0  # the share by which rounding moves a usual value
     splits_batches: bool = False
+    settled: set[tuple[Fingerprint, Fingerprint]] = field(default_factory=set)  # the last weights
     limit: str = ""  # why later steps, and what the runs end with, were not compared
     left_out: list[str] = field(default_factory=list)  # It leaves the answer standing.
     doubts: list[str] = field(default_factory=list)  # Each of these means that there is none.
@@ -52,6 +54,7 @@ class Agreement:
         )
         compared = Counter({NAMES[kind]: number for kind, number in found.values.items() if number})
         result = Agreement(found.steps, compared, is_exact, found.noise, found.splits_batches)
+        result.settled.update(found.last_pairs.values())
         more = this.details.steps - other.details.steps
         if is_tipped:
             result.limit = f"In step {found.steps:,} the rounding of earlier calls is magnified, as by a ReLU near zero."
@@ -78,6 +81,7 @@ class Agreement:
     def add(self, later: Agreement) -> None:
         """That of another process."""
         self.steps, self.noise = max(self.steps, later.steps), max(self.noise, later.noise)
+        self.settled |= later.settled
         self.compared += later.compared
         self.is_exact &= later.is_exact
         self.splits_batches |= later.splits_batches

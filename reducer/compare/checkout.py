@@ -96,6 +96,22 @@ class Checkout:
         if own.exists():
             shutil.copy2(own, index)
         _git(repository, "read-tree", "--reset", "-i", commit, index=index)
+        # `--skip-worktree` hides a file's edits from git. In a sparse checkout the file is not there.
+        tagged = _git(repository, "ls-files", "-t", "-z", index=index).split("\0")
+        skipped = [
+            line[2:]
+            for line in tagged
+            if line.startswith("S ") and (repository / line[2:]).exists()
+        ]
+        _git(
+            repository,
+            "update-index",
+            "--no-skip-worktree",
+            "-z",
+            "--stdin",
+            index=index,
+            given=skipped,
+        )
         _git(repository, "update-index", "-q", "--really-refresh", index=index)
         return index
 

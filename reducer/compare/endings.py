@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections import defaultdict
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,17 +12,16 @@ from reducer.compare import printed, saved
 from reducer.compare.account import Account
 from reducer.compare.agreement import Agreement
 from reducer.compare.hunks import hunks_between
-from reducer.compare.journal import Journal
 from reducer.compare.printed import Leeway, Mismatch
 from reducer.compare.products import Product, Products, partners
 from reducer.compare.reverting import Reverting
 from reducer.compare.runs import Half, Plan, Run, Runs, Subject
 from reducer.grammar import counted
-from reducer.probe.wire.journal import Fingerprint
 from reducer.program.program import Program
 from reducer.result import Conviction, Difference
 
-LONGEST_SHOWN = 160  # characters of a line
+LONGEST_SHOWN = 400  # characters of a line
+KEYED = (".json", ".yaml", ".yml", ".toml")
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,24 @@ class Unlike:
     this: Product
     other: Product
     mismatch: Mismatch
+    is_of_arrays: bool = False
 
     @property
     def shown(self) -> tuple[str, str]:
-        """A file of text may hold rows of data, so none of its lines is quoted."""
-        if not self.this.is_stream and not self.this.arrays:
+        """A file may hold rows of data, so none of its text is quoted."""
+        if not self.this.is_stream and not self.is_of_arrays:
             return "", ""
-        return self.mismatch.this[:LONGEST_SHOWN], self.mismatch.other[:LONGEST_SHOWN]
+        own, theirs = (  # Half a secret would no longer be recognised, so no word is cut.
+            textwrap.shorten(
+                line,
+                LONGEST_SHOWN,
+                placeholder=" ...",
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+            for line in (self.mismatch.this, self.mismatch.other)
+        )
+        return own, theirs
 
     def __str__(self) -> str:
         where = f"their {self.this.name}" if self.this.is_stream else f"the file {self.this.name}"
@@ -56,32 +66,16 @@ class Tally:
     agreement: Agreement = field(default_factory=Agreement)
 
 
-def _edited_tokens(this: Half, other: Half) -> tuple[set[str], set[str]]:
-    """The words and numbers by which the two sides' sources and commands differ."""
-    found: tuple[set[str], set[str]] = (set(), set())
-    commands = [half.subject.command.split() for half in (this, other)]
-    changes = [(hunk.old, hunk.new) for hunk in hunks_between(this.source, other.source)]
-    for tag, start, end, first, last in difflib.SequenceMatcher(
-        None, commands[0], commands[1]
-    ).get_opcodes():
-        if tag != "equal":
-            changes.append((tuple(commands[0][start:end]), tuple(commands[1][first:last])))
-    for old, new in changes:
-        own, theirs = printed.tokens_in(old), printed.tokens_in(new)
-        found[0].update(own - theirs)
-        found[1].update(theirs - own)
-    return found
-
-
-def _last_weights(journals: list[Journal]) -> set[Fingerprint]:
-    latest = {
-        (journal.details.process, value.kind, value.key): value.fingerprint
-        for journal in journals
-        for step in journal.steps()
-        for value in step.yields
-        if value.kind in ("parameter", "state")
-    }
-    return set(latest.values())
+def _edits_between(this: Half, other: Half) -> printed.Edits:
+    edits = printed.Edits()
+    for hunk in hunks_between(this.source, other.source):
+        edits.add("".join(hunk.old), "".join(hunk.new))
+    own, theirs = this.subject.command.split(), other.subject.command.split()
+    for tag, start, end, first, last in difflib.SequenceMatcher(None, own, theirs).get_opcodes():
+        if tag != "equal":  # The word before is the option's name.
+            words = own[max(start - 1, 0) : end], theirs[max(first - 1, 0) : last]
+            edits.add(" ".join(words[0]), " ".join(words[1]), is_argument=True)
+    return edits
 
 
 class Endings:
@@ -90,51 +84,55 @@ class Endings:
     def __init__(
         self, runs: Runs, this: Half, other: Half, so_far: Agreement, folder: Path, is_exact: bool
     ) -> None:
-        self.runs, self.this, self.other, self.so_far, self.folder = (
-            runs,
-            this,
-            other,
-            so_far,
-            folder,
-        )
+        self.runs, self.this, self.other = runs, this, other
+        self.so_far, self.folder, self.is_exact = so_far, folder, is_exact
         self.products = Products(this.run, folder), Products(other.run, folder)
-        has_many = sum(journal.details.has_yields for journal in this.run.journals) > 1
-        edited = _edited_tokens(this, other)
-        self.leeways: dict[str, Leeway] = defaultdict(
-            lambda: Leeway(is_exact, so_far.noise, has_many, edited)
-        )
-        self.noise: dict[Fingerprint, float] = {}  # of saved arrays
-        self.unsteady: set[str] = set()  # files that are not understood, and change by themselves
-        self.is_exact = is_exact
+        self.edits = _edits_between(this, other)
+        self.leeways: dict[str, Leeway] = {}
+        self.tolerance = saved.Tolerance(is_exact, so_far.noise, so_far.settled)
+        self.unsteady: set[str] = set()  # files whose bytes change from run to run
 
-    def _compare_pair(self, own: Product, theirs: Product, tally: Tally, run: Run) -> None:
+    def _leeway_for(self, product: Product) -> Leeway:
+        has_many = sum(journal.details.has_yields for journal in self.this.run.journals) > 1
+        is_a_log = product.is_stream or product.path.suffix == ".log"
+        leeway = Leeway(self.is_exact, self.so_far.noise, has_many and is_a_log, self.edits)
+        leeway.is_keyed = not product.is_text or product.path.suffix in KEYED
+        leeway.may_log_more = is_a_log or not product.is_text
+        return self.leeways.setdefault(product.name, leeway)
+
+    def _compare_bytes(self, own: Product, theirs: Product, tally: Tally) -> None:
+        if self.unsteady & {own.name, theirs.name} or not self.so_far.is_exact:
+            tally.agreement.left_out.append(f"{own.name}, whose format is not known")
+        else:
+            tally.unlike.append(Unlike(own, theirs, Mismatch("", "", self.is_exact)))
+
+    def _compare_contents(self, own: Product, theirs: Product, tally: Tally) -> None:
         agreement = tally.agreement
-        if not (own.is_understood and theirs.is_understood):
-            if self.unsteady & {own.name, theirs.name} or not self.so_far.is_exact:
-                agreement.left_out.append(f"{own.name}, whose format is not known")
-            else:
-                tally.unlike.append(Unlike(own, theirs, Mismatch("", "", self.is_exact)))
-            return
         if own.is_cut or theirs.is_cut:
             agreement.doubts.append(f"not compared: {own.name}, which is too long")
             return
-        results = [printed.compare(own.lines, theirs.lines, self.leeways[own.name])]
-        if own.arrays or theirs.arrays:
-            settled = _last_weights(run.journals), _last_weights(self.other.run.journals)
-            limits = (self.noise, self.so_far.noise, self.is_exact, settled)
-            results.insert(0, saved.compare(own.arrays, theirs.arrays, *limits))
-        mismatches = [mismatch for result in results for mismatch in result.mismatches]
-        if mismatches:
-            tally.unlike.append(Unlike(own, theirs, max(mismatches, key=lambda each: each.is_sure)))
+        arrays = saved.compare(own.arrays, theirs.arrays, self.tolerance)
+        text = printed.compare(own.lines, theirs.lines, self._leeway_for(own))
+        unlike = [Unlike(own, theirs, mismatch, True) for mismatch in arrays.mismatches]
+        unlike += [Unlike(own, theirs, mismatch) for mismatch in text.mismatches]
+        if unlike:
+            tally.unlike.append(max(unlike, key=lambda each: each.mismatch.is_sure))
         elif own.is_stream:
-            agreement.compared["numbers in the output"] += results[0].numbers
+            agreement.compared["numbers in the output"] += text.numbers
         else:
             agreement.compared["files"] += 1
-        if lone := sum(result.lone_lines for result in results):
-            what = counted(lone, "line") if own.is_stream else counted(lone, "entry", "entries")
+        if lone := arrays.lone_lines + text.lone_lines:
+            what = counted(lone, "line") if own.is_text else counted(lone, "entry", "entries")
             agreement.left_out.append(f"{what} of {own.name} that only one side has")
-        if results[-1].unsteady_lines:
-            agreement.left_out.append(f"times, and what changes from run to run, in {own.name}")
+        if text.excused:
+            agreement.left_out.append(f"times and echoed settings in {own.name}")
+        if text.unsteady and self.is_exact:
+            agreement.doubts.append(
+                f"something in {own.name} changes from run to run, with every seed the same; "
+                "it may be a name or a time, or a result"
+            )
+        elif text.unsteady:
+            agreement.left_out.append(f"what changes from run to run in {own.name}")
 
     def _compare(self, this: Products) -> Tally:
         other, tally = self.products[1], Tally()
@@ -149,7 +147,11 @@ class Endings:
         this.read(list(differing), self.runs)
         other.read(list(differing.values()), self.runs)
         for name, twin in differing.items():
-            self._compare_pair(this.by_name[name], other.by_name[twin], tally, this.run)
+            own, theirs = this.by_name[name], other.by_name[twin]
+            if own.is_understood and theirs.is_understood:
+                self._compare_contents(own, theirs, tally)
+            else:
+                self._compare_bytes(own, theirs, tally)
         for side, lone in (
             ("this", this.by_name.keys() - pairs.keys()),
             ("the other", other.by_name.keys() - set(pairs.values())),
@@ -172,8 +174,10 @@ class Endings:
             if twin is None or not product.has_the_bytes_of(twin):
                 self.unsteady.add(product.name)
             if twin is not None:
-                self.leeways[name].learn(product.lines, twin.lines, is_jittered)
-                self.noise |= saved.noise_in(product.arrays, twin.arrays, is_jittered)
+                self._leeway_for(self.products[0].by_name[name]).learn(
+                    product.lines, twin.lines, is_jittered
+                )
+                self.tolerance.learn(product.arrays, twin.arrays, is_jittered)
 
     def _plan(self, subject: Subject, purpose: str, is_jittered: bool = False) -> Plan:
         order = {"records": (), "jitter_from": 0 if is_jittered else None}
@@ -182,18 +186,16 @@ class Endings:
     def tally(self) -> Tally:
         """A difference counts only if rounding does not explain it, and no repeat shows it too."""
         found = self._compare(self.products[0])
-        if found.unlike and not self.so_far.is_exact:
-            coarser = self.this.journal.details.rounding > self.other.journal.details.rounding
-            subject = self.this.subject if coarser else self.other.subject
-            jittered = self.runs.one(self._plan(subject, "noise", is_jittered=True))
-            self._learn(0 if coarser else 1, jittered, found.unlike, is_jittered=True)
-            found = self._compare(self.products[0])
         if found.unlike:
-            halves = (self.this, self.other)
-            for side, again in enumerate(
-                self.runs.all(self._plan(each.subject, "repeat") for each in halves)
-            ):
+            plans = [self._plan(half.subject, "repeat") for half in (self.this, self.other)]
+            for side, again in enumerate(self.runs.all(plans[: 1 if self.is_exact else 2])):
                 self._learn(side, again, found.unlike, is_jittered=False)
+            found = self._compare(self.products[0])
+        if found.unlike and not self.so_far.is_exact:
+            is_coarser = self.this.journal.details.rounding > self.other.journal.details.rounding
+            subject = self.this.subject if is_coarser else self.other.subject
+            jittered = self.runs.one(self._plan(subject, "noise", is_jittered=True))
+            self._learn(0 if is_coarser else 1, jittered, found.unlike, is_jittered=True)
             found = self._compare(self.products[0])
         return found
 
@@ -219,12 +221,12 @@ class Endings:
         found, so_far = self.tally(), self.so_far
         sure = [each for each in found.unlike if each.mismatch.is_sure]
         if so_far.splits_batches:  # Each side then logs a loss of its own scale.
-            logs = [each for each in found.unlike if not each.this.arrays]
+            logs = [each for each in found.unlike if each.this.is_stream]
             found.agreement.left_out += [
                 f"what differs in {each}. The sides split their batches otherwise" for each in logs
             ]
             found.unlike = [each for each in found.unlike if each not in logs]
-            sure = [each for each in sure if each not in logs]
+            sure = [each for each in sure if each.is_of_arrays]
         if not sure:
             found.agreement.doubts += [f"they differ in {each}" for each in found.unlike]
             so_far.add(found.agreement)

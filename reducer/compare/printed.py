@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,13 +16,16 @@ from reducer.symptoms.message import COLOUR
 DIGITS = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 NUMBER = re.compile(rf"(?<![A-Za-z\d.])(?:-?{DIGITS}|-?(?:inf|nan|NaN|Infinity)\b)")
 TOKEN = re.compile(rf"{NUMBER.pattern}|[^\W\d_]\w*")
-# These tell of the machine, and not of what was computed.
+# These tell of the machine or of the logging, and not of what was computed.
 CLOCK = re.compile(
-    r"\d{4}[-/]\d\d[-/]\d\d(?:[T _]\d\d[-:]\d\d[-:]\d\d(?:[.,]\d+)?)?|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b"
-    rf"|{DIGITS} ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?|hours?|s/\w+|\w*/s(?:ec)?|[KMG]i?B)\b"
-    rf"|(?i:(?:time|elapsed|took|\beta|duration|per_second|speed|throughput|\bmfu|\bpid)\W{{0,4}}){DIGITS}"
+    r"\d{4}[-/]\d\d[-/]\d\d(?:[T _]\d\d[-:]\d\d[-:]\d\d(?:[.,]\d+)?)?"
+    r"|\d+:\d\d:\d\d(?:[.,]\d+)?|(?<=[\[<])\d\d:\d\d\b"
+    rf"|{DIGITS} ?(?:s/\w+|\w*/s(?:ec)?|[mµun]?s|secs?|seconds?|[KMG]i?B)\b"
+    rf"|(?:(?i:time|elapsed|took|duration|per_second|speed|throughput|\bmfu|\bpid)|ETA)\W{{0,4}}{DIGITS}(?::\d\d)*"
+    r"|(?<=\.py):\d+|(?<=[a-z>]):\d+(?= - )"
 )
 WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*\n(?:  .*\n)?", re.MULTILINE)
+TIME, UNSPELLED = "\1", "\2"  # marks in a form and in a pattern
 NOISES, LEAST_SHARE = 30, 3e-5  # as for one number in a journal
 LONG_ODDS = 1000  # against rounding having changed a last digit
 
@@ -39,22 +42,28 @@ def lines_of(text: str) -> list[Line]:
     """As a terminal would show them in the end."""
     found = []
     for raw in WARNING.sub("", COLOUR.sub("", text)).split("\n"):
-        shown = raw.rstrip().rpartition("\r")[2]
-        timeless = CLOCK.sub("\1", shown)
+        shown = raw.removesuffix("\r").rpartition("\r")[2].rstrip()
+        timeless = CLOCK.sub(lambda _: TIME, shown)
         form = re.sub(r"\s+", " ", NUMBER.sub("\0", timeless)).replace(" \0", "\0").strip()
         if form:
             found.append(Line(shown, form.replace("\0 ", "\0"), tuple(NUMBER.findall(timeless))))
     return found
 
 
-def pattern_of(*texts: str) -> str:
-    """Finds lines of these forms, and captures all in them but their times."""
+def pattern_of(texts: Iterable[str], hide: Callable[[str], str] = str) -> str:
+    """Finds lines of these forms, and captures all in them but their times. It spells no secret."""
 
     def timeless(part: str) -> str:
         words = (re.escape(word.strip()) for word in NUMBER.split(part))
-        return r"\s*(" + r"\s*[-+.\w]+\s*".join(words) + r")\s*"
+        return r"\s*(" + r"\s*[-+.\w]+\s*".join(words).replace(UNSPELLED, r"\S+") + r")\s*"
 
-    forms = (".+?".join(map(timeless, CLOCK.split(text.strip()))) for text in texts)
+    def without_secrets(text: str) -> str:
+        pairs = zip(text.split(), hide(text).split(), strict=True)
+        hidden = {word for word, shown in pairs if word != shown}
+        return re.sub(r"\S+", lambda word: UNSPELLED if word[0] in hidden else word[0], text)
+
+    parts = (CLOCK.split(without_secrets(text.strip())) for text in texts)
+    forms = (".+?".join(map(timeless, of_one_text)) for of_one_text in parts)
     return "(?m)^(?:" + "|".join(dict.fromkeys(forms)) + ")$"
 
 
@@ -79,6 +88,36 @@ def _last_digit(number: str) -> float:
     return 10.0 ** min(int(exponent or 0) - len(digits.partition(".")[2]), 300)
 
 
+def _name_parts(text: str) -> set[str]:
+    return set(re.findall(r"[a-z]{2,}", text.lower()))
+
+
+@dataclass
+class Edits:
+    """How the two sides' sources and commands differ. A program may echo any of that."""
+
+    tokens: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+    arguments: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+    names: set[str] = field(default_factory=set)  # that stand beside an edited number
+
+    def add(self, this: str, other: str, is_argument: bool = False) -> None:
+        own, theirs = tokens_in([this]), tokens_in([other])
+        for sides in (self.tokens, self.arguments) if is_argument else (self.tokens,):
+            sides[0].update(own - theirs)
+            sides[1].update(theirs - own)
+        self.names |= _name_parts(f"{this} {other}")
+
+    def are_echoed(self, this: float, other: float, form: str, times: int) -> bool:
+        """Under the setting's name; or, for an argument, once and among words."""
+
+        def are_among(sides: tuple[set[str], set[str]]) -> bool:
+            return repr(this) in sides[0] and repr(other) in sides[1]
+
+        words = _name_parts(form)
+        is_named = are_among(self.tokens) and not words.isdisjoint(self.names)
+        return is_named or (are_among(self.arguments) and times == 1 and bool(words))
+
+
 @dataclass
 class Leeway:
     """What may differ without being a difference of the results."""
@@ -86,7 +125,9 @@ class Leeway:
     is_exact: bool = False  # Rounding is a difference too.
     share: float = 0.0  # by which rounding moves a usual value
     in_any_order: bool = False  # as when several processes print
-    edited: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+    edits: Edits = field(default_factory=Edits)
+    is_keyed: bool = False  # as the entries of a saved dict are, whose order means nothing
+    may_log_more: bool = True  # Rows that one file lacks are another matter.
     noise: dict[Column, float] = field(default_factory=dict)
     unsteady_columns: set[Column] = field(default_factory=set)
     unsteady_forms: set[str] = field(default_factory=set)
@@ -118,8 +159,8 @@ class Leeway:
             return True
         if self.is_exact:
             return False
-        if repr(own) in self.edited[0] and repr(theirs) in self.edited[1]:
-            return True  # A setting is echoed.
+        if self.edits.are_echoed(own, theirs, column[0], times):
+            return True
         units, size = (_last_digit(this), _last_digit(other)), min(abs(own), abs(theirs))
         most = NOISES * max(self.noise.get(column, 0), self.share * size)
         if any(units):
@@ -143,7 +184,8 @@ class Mismatch:
 class Compared:
     numbers: int = 0  # that were compared, and agree
     lone_lines: int = 0  # that only one side has
-    unsteady_lines: int = 0  # with a time, or with something that changes from run to run
+    excused: int = 0  # lines with a time or an echoed setting
+    unsteady: int = 0  # lines or arrays that change from run to run
     mismatches: list[Mismatch] = field(default_factory=list)
 
 
@@ -161,11 +203,15 @@ class _Texts:
         if not self._agree(this, other, times):
             self.found.mismatches.append(Mismatch(this.text, other.text, is_sure))
             return
-        unsteady = sum(
-            (this.form, place) in self.leeway.unsteady_columns for place in range(len(this.numbers))
-        )
-        self.found.numbers += len(this.numbers) - unsteady
-        self.found.unsteady_lines += bool(unsteady or "\1" in this.form)
+        leeway, found, is_excused = self.leeway, self.found, TIME in this.form
+        for place, (own, theirs) in enumerate(zip(this.numbers, other.numbers, strict=True)):
+            if (this.form, place) in leeway.unsteady_columns:
+                found.unsteady += 1
+            elif leeway.edits.are_echoed(float(own), float(theirs), this.form, times):
+                is_excused = True
+            else:
+                found.numbers += 1
+        found.excused += is_excused
 
     def of_one_form(self, this: list[Line], other: list[Line]) -> None:
         times = max(len(this), len(other))
@@ -183,10 +229,20 @@ class _Texts:
                 return
             self.found.numbers += len(line.numbers)
         self.found.lone_lines += abs(len(this) - len(other))
+        if not self.leeway.may_log_more:
+            self.found.mismatches.append(Mismatch(this[-1].text, other[-1].text, False))
+
+    def of_their_order(self, this: list[Line], other: list[Line]) -> None:
+        """Of lines that both sides have equally often."""
+        for own, theirs in zip(this, other, strict=True):
+            if own.form != theirs.form:  # An edit may have moved a `print`.
+                is_sure = not any(self.leeway.edits.tokens) or not self.leeway.may_log_more
+                self.found.mismatches.append(Mismatch(own.text, theirs.text, is_sure))
+                return
 
     def _is_edited(self, line: Line, side: int) -> bool:
         """Whether one of its words stands only in that side's source or command."""
-        return not self.leeway.edited[side].isdisjoint(tokens_in([line.form]))
+        return not self.leeway.edits.tokens[side].isdisjoint(tokens_in([line.form]))
 
     def of_other_forms(self, this: list[Line], other: list[Line]) -> None:
         """Words that were edited are wording. Other words are results, as a predicted class is."""
@@ -208,7 +264,7 @@ class _Texts:
             for side, lines in enumerate((this, other))
         ]
         # With nothing edited, nothing explains a line that only one side prints.
-        if all(results) or (any(is_unexplained) and not any(self.leeway.edited)):
+        if all(results) or (any(is_unexplained) and not any(self.leeway.edits.tokens)):
             self.found.mismatches.append(
                 Mismatch("".join(results[0][:1]), "".join(results[1][:1]), False)
             )
@@ -220,10 +276,14 @@ def compare(this: list[Line], other: list[Line], leeway: Leeway) -> Compared:
         [line for line in leeway.ordered(lines) if line.form not in leeway.unsteady_forms]
         for lines in (this, other)
     ]
-    texts.found.unsteady_lines = len(this) - len(steady[0])
+    texts.found.unsteady = len(this) - len(steady[0])
     own, theirs = map(_by_form, steady)
     for form in (form for form in own if form in theirs):
         texts.of_one_form(own[form], theirs[form])
+    alike = {form for form in own if len(own[form]) == len(theirs.get(form, ()))}
+    if not leeway.is_keyed:
+        in_order = [[line for line in lines if line.form in alike] for lines in steady]
+        texts.of_their_order(in_order[0], in_order[1])
     texts.of_other_forms(
         [line for line in steady[0] if line.form not in theirs],
         [line for line in steady[1] if line.form not in own],

@@ -28,6 +28,7 @@ class Product:
     is_stream: bool = False
     is_read: bool = False
     is_understood: bool = False  # Else there are only its bytes to go by.
+    is_text: bool = False
     is_cut: bool = False
     lines: list[printed.Line] = field(default_factory=list)
     arrays: dict[str, Fingerprint] = field(default_factory=dict)
@@ -53,7 +54,8 @@ class Products:
         with product.path.open("rb") as file:
             data = file.read(LONGEST_OUTPUT + 1)
         if product.is_stream or b"\0" not in data:
-            product.is_understood, product.is_cut = True, len(data) > LONGEST_OUTPUT
+            product.is_understood = product.is_text = True
+            product.is_cut = len(data) > LONGEST_OUTPUT
             scratch = os.path.dirname(self.run.outcome.root)  # Each run has its own.
             text = data[:LONGEST_OUTPUT].decode(errors="replace").replace(scratch, "")
             product.lines = printed.lines_of(text)

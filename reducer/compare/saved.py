@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from reducer.compare.blame import fingerprint_in_words
 from reducer.compare.distance import allowed, count, distance
@@ -14,73 +16,85 @@ from reducer.probe.wire.journal import Fingerprint, Yield
 
 Arrays = Mapping[str, Fingerprint]
 MARGIN = 3  # One run's noise is a poorer estimate than that of all steps so far.
+BY_POSITION = re.compile(r"\['state'\]\[\d+\]")  # as an optimizer numbers its parameters
 
 
-def noise_in(arrays: Arrays, again: Arrays, is_jittered: bool) -> dict[Fingerprint, float]:
-    """From two runs of one side. An array that a plain repeat changes may be anything."""
-    gaps = {
-        array: distance(array, again[name]) if name in again else math.inf
-        for name, array in arrays.items()
-    }
-    return {array: gap if is_jittered else math.inf for array, gap in gaps.items() if gap}
+@dataclass
+class Tolerance:
+    is_exact: bool = False  # Rounding is a difference too.
+    share: float = 0.0  # by which rounding moves a usual value
+    settled: set[tuple[Fingerprint, Fingerprint]] = field(default_factory=set)  # by the journals
+    noise: dict[Fingerprint, float] = field(default_factory=dict)
+    unsteady: set[Fingerprint] = field(default_factory=set)
+
+    def learn(self, arrays: Arrays, again: Arrays, is_jittered: bool) -> None:
+        """From two runs of one side."""
+        for name, array in arrays.items():
+            if is_jittered and name in again:
+                self.noise[array] = distance(array, again[name])
+            elif not is_jittered and array != again.get(name):
+                self.unsteady.add(array)
+
+    def allows(self, this: Fingerprint, other: Fingerprint) -> bool:
+        if this == other or (this, other) in self.settled:
+            return True
+        moved = max(self.noise.get(this, 0), self.noise.get(other, 0), self.share * this.norm)
+        most = max(allowed(this, other, None), allowed(this, other, MARGIN * moved))
+        return not self.is_exact and distance(this, other) <= most < math.inf
 
 
-def _pooled(arrays: list[Fingerprint]) -> Fingerprint:
-    norm = math.hypot(*(array.norm for array in arrays))
-    return Fingerprint((2,), arrays[0].dtype, norm, (norm,), sum(array.odd for array in arrays))
+def _pooled(arrays: Arrays) -> Fingerprint:
+    every = list(arrays.values())
+    norm = math.hypot(*(array.norm for array in every))
+    return Fingerprint((2,), every[0].dtype, norm, (norm,), sum(array.odd for array in every))
 
 
-def compare(
-    this: Arrays,
-    other: Arrays,
-    noise: Mapping[Fingerprint, float],
-    share: float,
-    is_exact: bool,
-    settled: tuple[set[Fingerprint], set[Fingerprint]],
-) -> Compared:
-    """`settled` are each side's last weights, which the journals have shown to agree."""
-
-    def agree(own: Fingerprint, theirs: Fingerprint) -> bool:
-        moved = max(noise.get(own, 0), noise.get(theirs, 0), share * own.norm)
-        if is_exact and moved < math.inf:
-            return own == theirs
-        most = max(allowed(own, theirs, None), allowed(own, theirs, MARGIN * moved))
-        return distance(own, theirs) <= most
-
-    found, left, right = Compared(), dict(this), dict(other)
-    for name in this.keys() & other.keys():
-        are_settled = this[name] in settled[0] and other[name] in settled[1]
-        if (are_settled and this[name].shape == other[name].shape) or agree(
-            this[name], other[name]
-        ):
-            del left[name], right[name]
+def _without_twins(this: Arrays, other: Arrays, tolerance: Tolerance) -> tuple[Arrays, Arrays]:
     own, theirs = (
         [Yield("saved", place, array) for place, array in enumerate(side.values())]
-        for side in (left, right)
+        for side in (this, other)
     )
-    pairing = paired(own, theirs, lambda one, twin: agree(one.fingerprint, twin.fingerprint))
-    for side, unpaired, facing, known in zip(
-        (left, right), (pairing.this, pairing.other), (other, this), settled, strict=True
-    ):
-        wanted = {value.fingerprint for value in unpaired} - set(facing.values()) - known
-        for name in [name for name, array in side.items() if array not in wanted]:
-            del side[name]
-    found.numbers = len(this) - len(left)
+    pairing = paired(
+        own, theirs, lambda one, twin: tolerance.allows(one.fingerprint, twin.fingerprint)
+    )
+    left = {value.fingerprint for value in pairing.this} - set(other.values())
+    right = {value.fingerprint for value in pairing.other} - set(this.values())
+    return (
+        {name: array for name, array in this.items() if array in left},
+        {name: array for name, array in other.items() if array in right},
+    )
+
+
+def compare(this: Arrays, other: Arrays, tolerance: Tolerance) -> Compared:
+    """By name if both files have the same names, and else by value."""
+
+    def differing(arrays: Arrays) -> Arrays:
+        return {name: array for name, array in arrays.items() if name not in equal}
+
+    equal = {name for name in this if name in other and tolerance.allows(this[name], other[name])}
+    left, right = differing(this), differing(other)
+    if this.keys() != other.keys() or all(map(BY_POSITION.search, left)):
+        left, right = _without_twins(left, right, tolerance)
+    found = Compared(len(this) - len(left))
     shapes = [Counter(array.shape for array in side.values()) for side in (this, other)]
     if left and right and shapes[0] != shapes[1]:  # Layers may be fused or transposed on one side.
-        sizes = [sum(map(count, side.values())) for side in (left, right)]
-        if sizes[0] == sizes[1] and agree(
-            *(_pooled(list(side.values())) for side in (left, right))
-        ):
+        large = [
+            {name: each for name, each in side.items() if each.shape} for side in (left, right)
+        ]
+        sizes = [sum(map(count, side.values())) for side in large]
+        if sizes[0] == sizes[1] > 0 and tolerance.allows(_pooled(large[0]), _pooled(large[1])):
             return Compared(len(this))
     names = [name for name in this if name in other and (name in left or name in right)]
-    if names or (left and right):
-        pair = (names[0], names[0]) if names else (next(iter(left)), next(iter(right)))
-        own_words, their_words = (
-            f"{name or 'the array'}: {fingerprint_in_words(side[name])}"
-            for name, side in zip(pair, (this, other), strict=True)
-        )
-        found.mismatches.append(Mismatch(own_words, their_words, shapes[0] == shapes[1]))
-    else:
+    if not names and not (left and right):
         found.lone_lines = len(left) + len(right)
+        return found
+    names.sort(key=lambda name: this[name] in tolerance.unsteady)
+    pair = (names[0], names[0]) if names else (next(iter(left)), next(iter(right)))
+    own, theirs = (
+        f"{name or 'the array'}: {fingerprint_in_words(side[name])}"
+        for name, side in zip(pair, (this, other), strict=True)
+    )
+    # What changes from run to run is a finding only where the program is compared with itself.
+    is_steady = tolerance.is_exact or tolerance.unsteady.isdisjoint((this[pair[0]], other[pair[1]]))
+    found.mismatches.append(Mismatch(own, theirs, is_steady and shapes[0] == shapes[1]))
     return found

@@ -15,6 +15,7 @@ from reducer.probe.sandbox.mounts import LIBC
 from reducer.runner.outcome import Outcome
 
 IN_OPEN, EVENT = 0x20, struct.Struct("iIII")
+PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 NATIVE_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
 
 
@@ -55,6 +56,11 @@ def none_opened(checkout: Checkout) -> Iterator[None]:
 
 
 def _module_name(path: Path) -> str:
+    """As it would be installed; empty for a script that only shares a library's name."""
+    homes = (path.parent, path.parent.parent) if path.parent.name == "src" else (path.parent,)
+    is_packaged = any((home / name).exists() for home in homes for name in PACKAGING)
+    if not is_packaged and not path.with_name("__init__.py").exists():
+        return ""
     parts = [] if path.stem == "__init__" else [path.stem]
     for folder in path.parents:
         if not (folder / "__init__.py").exists():

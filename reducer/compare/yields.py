@@ -47,8 +47,14 @@ class Comparison:
     slow_drift: float = 0.0  # of the weights in the last step, if that is more than rounding's
     noise: float = 0.0  # the usual share, at its highest
     splits_batches: bool = False  # otherwise on each side, so that their losses are not alike
+    last_pairs: dict[tuple[str, int], tuple[Fingerprint, Fingerprint]] = field(default_factory=dict)
     series: list[tuple[int, float, float]] = field(default_factory=list)
     _every: int = 1
+
+    def note(self, kind: str, pairing: Pairing) -> None:
+        self.values[kind] += len(pairing.pairs)
+        for own, theirs in pairing.pairs if kind in ("parameter", "state") else ():
+            self.last_pairs[kind, own.key] = (own.fingerprint, theirs.fingerprint)
 
     def plot(self, step: int, size: float, noise: float) -> None:
         if step % self._every == 0 or self.gap:
@@ -160,7 +166,7 @@ class Comparer:
             self.found.values[kind] += 1
             return ([], []) if self._add_up(own, theirs) else (own, theirs)
         pairing = paired(own, theirs, self._agree)
-        self.found.values[kind] += len(pairing.pairs)
+        self.found.note(kind, pairing)
         self.sizes[kind] = pairing.sizes
         left, right = pairing.this, pairing.other
         if left and right:
@@ -197,7 +203,7 @@ class Comparer:
             states.update(1, changed[1])
             own, theirs = (list(side.values()) for side in states.unpaired)
             pairing = paired(own, theirs, self._agree)
-            self.found.values["state"] += len(pairing.pairs)
+            self.found.note("state", pairing)
             states.settle(pairing, this.number)
 
     def step(self, this: Step, other: Step) -> Gap | None:

@@ -8,7 +8,7 @@ from typing import NoReturn
 from reducer import symptoms
 from reducer.errors import NoAnswer, NothingFound
 from reducer.pipeline import setup_problems
-from reducer.pipeline.coverage import Coverage
+from reducer.pipeline.coverage import SHARDED, Coverage
 from reducer.pipeline.observe import Observer
 from reducer.probe.wire.job import Job
 from reducer.probe.wire.report import Report, Suspicion
@@ -87,7 +87,7 @@ def _add_replicas(outcome: Outcome, journals: list[Journal]) -> None:
         why = "no parameter counts as a replica: none is held by DDP, broadcast or kept in step"
         report.unchecked["ranks"] = [why]
     if journals[0].table("sharded"):
-        report.unchecked.setdefault("ranks", []).append("sharded parameters")
+        report.unchecked.setdefault("ranks", []).append(SHARDED)
     if (apart := replicas.never_in_step) and apart.stepped_at:
         text = (
             f"Ranks {apart.pair[0].rank} and {apart.pair[1].rank} start from equal weights, which "

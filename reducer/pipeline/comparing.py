@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -36,10 +37,10 @@ def _focused(half: Half, journal: Journal, inexact: set[Journal]) -> Half:
     return Half(replace(half.subject, order=order), half.source, half.run, journal, journal)
 
 
-def _showing(unlike: Unlike, commands: Commands) -> list[str]:
+def _showing(unlike: Unlike, commands: Commands, hide: Callable[[str], str]) -> list[str]:
     if not unlike.this.is_stream:
         return commands.comparing_files(unlike.this.name, unlike.other.name)
-    pattern = printed.pattern_of(unlike.mismatch.this, unlike.mismatch.other)
+    pattern = printed.pattern_of((unlike.mismatch.this, unlike.mismatch.other), hide)
     return commands.comparing_output(unlike.this.path.name, pattern)
 
 
@@ -114,7 +115,11 @@ class Comparing:
         if isinstance(ending, Agreement):
             return ending
         account, unlike = ending
-        return self._parted(account, this.source, _showing(unlike, commands) if commands else [])
+        return self._parted(
+            account,
+            this.source,
+            _showing(unlike, commands, self.outputs.secrets.hide) if commands else [],
+        )
 
     def _note_what_is_left(
         self, agreement: Agreement, found: processes.Processes, this: Half, other: Half

@@ -10,6 +10,8 @@ from reducer.grammar import counted
 from reducer.result import Line
 from reducer.runner.outcome import Outcome
 
+SHARDED = "sharded parameters"
+
 
 @dataclass(frozen=True)
 class Coverage:
@@ -35,7 +37,7 @@ class Coverage:
     def _has_looked(self, check: str) -> bool:
         if check == "compile" and not self._obstacles(check):
             return any(report.torch for report in self.outcome.reports)  # Nothing may be compiled.
-        return self.steps(check) > 0
+        return self.steps(check) > 0 and SHARDED not in self._obstacles(check)
 
     def answers(self, asked: tuple[str, ...]) -> bool:
         """Whether each check that was asked for could have found something. Of `all`, one must."""

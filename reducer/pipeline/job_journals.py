@@ -83,6 +83,14 @@ class JobJournals:
             return False
         return True
 
+    def remove_finished(self, minds_drift: bool) -> None:
+        """Of processes that ended well a while ago. Of ranks, only if no drift is looked for."""
+        for job in self._jobs():
+            is_over = not job.has_failed and job.ended < time.time() - PATIENCE
+            if is_over and not (minds_drift and len(job.by_rank) > 1):
+                for journal in (each for each in job.journals if each.owner == self.owner):
+                    journal.remove()
+
     def remove(self, of_all_machines: bool) -> None:
         """Unless another machine has claimed a job, and may still be reading its journals."""
         for job in self._jobs():

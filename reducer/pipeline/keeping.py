@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,8 @@ import click
 if TYPE_CHECKING:
     from reducer.ranks.verdict import Verdict
     from reducer.recording.file import Recording
+
+FEW_JOURNALS, TIDYING_INTERVAL = 8, 10  # files; seconds
 
 
 def folder_for(output: Path) -> Path:
@@ -35,6 +38,7 @@ class Keeper:
     def __init__(self, folder: Path, output: Path, command: str, values: bool) -> None:
         self.folder, self.output, self.command, self.values = folder, output, command, values
         self.kept: set[str] = set()  # symptoms
+        self.next_tidying, self.journals_left = 0.0, 0
 
     def keep_alarms(self) -> None:
         """While the command runs."""
@@ -45,6 +49,19 @@ class Keeper:
             mark.unlink()
         with _errors_told():
             self._keep_new(0)
+
+    def tidy(self, minds_drift: bool) -> None:
+        """While the command runs. A long sweep must not fill the disk with its journals."""
+        if time.monotonic() < self.next_tidying:
+            return
+        self.next_tidying, folder = time.monotonic() + TIDYING_INTERVAL, folder_for(self.output)
+        with contextlib.suppress(OSError):
+            count = len(list(folder.glob("*.rank")))
+            if count > self.journals_left + FEW_JOURNALS:
+                from reducer.pipeline.job_journals import JobJournals
+
+                JobJournals(folder, self.folder.name).remove_finished(minds_drift)
+                self.journals_left = len(list(folder.glob("*.rank")))
 
     @_errors_told()
     def keep_journal(self, first_step: int) -> None:

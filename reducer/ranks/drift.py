@@ -69,10 +69,12 @@ def _between(first: Journal, other: Journal, own: dict[int, dict[int, float]]) -
             continue
         same = [are_same(own[number][step], theirs[number][step]) for step in steps]
         last_step, drift = max(last_step, steps[-1]), None
-        is_any_kept |= any(
-            is_same and not math.isclose(own[number][step], own[number][steps[0]], rel_tol=MOVED)
-            for step, is_same in zip(steps, same, strict=True)
+        moved = (own[number][step] for step in steps)
+        has_moved = any(
+            not math.isclose(norm, own[number][steps[0]], rel_tol=MOVED) for norm in moved
         )
+        is_averaged = not all(same) and any(same[same.index(False) :])
+        is_any_kept |= has_moved and (all(same) or is_averaged)
         if same.count(False) >= FEWEST_APART and not any(same[same.index(False) :]):
             at, stack = same.index(False), sites[site][0]
             norms = own[number][steps[at]], theirs[number][steps[at]]

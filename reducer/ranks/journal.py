@@ -80,10 +80,11 @@ class Journal:
         )
         if magic != layout.MAGIC:
             raise ValueError(f"{path} is no journal")
-        own = self.table("job", "began", "rank", "exit", "end")
+        own = self.table("job", "began", "rank", "exit", "status", "end")
         self.owner, self.job, self.host = own["job"][0]
         self.rank, self.world, self.sees_collectives = (own["rank"] or [(0, 1, True)])[-1]
         self._end, self._exit = (own["end"] or [None])[0], (own["exit"] or [None])[0]
+        self._status = own["status"]
         # When its process had imported torch, and when it joined its job. Not in every release's.
         self.began, self.joined = map(float, (own["began"] or [(0, 0)])[0])
         self.is_whole = self._events <= layout.EVENTS
@@ -196,6 +197,8 @@ class Journal:
     @cached_property
     def status(self) -> int:
         """With which it has left by itself."""
+        if self._status:
+            return int(self._status[0][0])
         path = self.path.with_suffix(".status")
         return int.from_bytes(path.read_bytes()[-1:], "big") if path.exists() else 0
 

@@ -5,6 +5,8 @@ None of the program's classes is imported: each is read as a bare object with it
 
 from __future__ import annotations
 
+import collections
+import hashlib
 import importlib
 import pickle
 import types
@@ -55,8 +57,16 @@ def _load(path: str) -> Any:
     return loaded
 
 
+def _spelled(value: Any) -> str:
+    """A long one stands as a word that is made from all of it."""
+    text = repr(value)
+    return (
+        text if len(text) <= LONGEST_TEXT else "digest" + hashlib.sha256(text.encode()).hexdigest()
+    )
+
+
 def _note(thing: Any, name: str, found: Contents, enclosing: tuple[int, ...] = ()) -> None:
-    if id(thing) in enclosing or thing is None or isinstance(thing, bool):
+    if id(thing) in enclosing:
         return
     if len(found.lines) > MOST_VALUES:
         raise ValueError("too many values")
@@ -68,10 +78,12 @@ def _note(thing: Any, name: str, found: Contents, enclosing: tuple[int, ...] = (
         if not has_values(thing):
             raise ValueError("a tensor cannot be read")
         found.arrays[name] = fingerprint_of(thing)
-    elif isinstance(thing, (int, float, str)):
-        found.lines.append(f"{name} = {thing!r}"[: len(name) + LONGEST_TEXT])
+    elif thing is None or isinstance(thing, (int, float, complex, str, bytes)):
+        found.lines.append(f"{name} = {_spelled(thing)}")
+    elif isinstance(thing, (set, frozenset)):
+        found.lines.append(f"{name} = {_spelled(repr(sorted(map(repr, thing))))}")
     else:
-        is_sequence = isinstance(thing, (list, tuple))
+        is_sequence = isinstance(thing, (list, tuple, collections.deque))
         named = thing if isinstance(thing, dict) else getattr(thing, "__dict__", {})
         for key, item in enumerate(thing) if is_sequence else named.items():
             _note(item, f"{name}[{key!r}]", found, (*enclosing, id(thing)))

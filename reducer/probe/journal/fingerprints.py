@@ -100,7 +100,7 @@ def _fingerprint_of_sparse(tensor: Any) -> Fingerprint:
     for indices, size in zip(stored.indices(), stored.shape):
         places = places * size + indices
     values = _plain(stored.values()).double()
-    block = math.prod(values.shape[1:])
+    block = values.shape[1:].numel()
     places = (places[:, None] * block + torch.arange(block, device="cpu")).flatten()
     odd = int((~values.isfinite()).sum())
     values = values.flatten().nan_to_num(0, 0, 0).clamp(-HUGE, HUGE)

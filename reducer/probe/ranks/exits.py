@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import ctypes
 import functools
@@ -37,9 +36,7 @@ def watch(on_leaving_at_once: Callable[[int], None]) -> None:
     """`os._exit` runs no exit handler, and a fork of `multiprocessing` always ends with it."""
     sys.exit = _noting(sys.exit)
     os._exit = _noting(os._exit, on_leaving_at_once)
-    for name in ("exit", "quit"):
-        if hasattr(builtins, name):
-            setattr(builtins, name, _noting(getattr(builtins, name)))
+    os._exit.__module__ = "os"  # It is pickled by its name.
 
 
 def write_status_to(path: str) -> None:

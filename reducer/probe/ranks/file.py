@@ -127,7 +127,7 @@ class File:
         data = json.dumps(line).encode() + b"\n"
         with self.lock:
             if self.length + len(data) > layout.TABLE_BYTES - ROOM_FOR_THE_END * (
-                line[0] not in ("end", "exit")
+                line[0] not in ("end", "exit", "status")
             ):
                 return False
             at = layout.TABLE_AT + self.length

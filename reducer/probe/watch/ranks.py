@@ -181,19 +181,20 @@ class Rank:
             branches.save(file.path)
         if error is None and not status and self.order.is_dense and self.is_ranked:
             steps.tell(self.torch, [self.replicas.sample], file, "value")
-        steps.tell(self.torch, [self.later.collect_the_last])
+        if not status:  # A watchdog that leaves at once must not be kept waiting.
+            steps.tell(self.torch, [self.later.collect_the_last])
         if exits.latest is not None:
             file.note("exit", exits.latest[0], file.site_of(exits.latest[1][:MOST_FRAMES], ""))
         if status is None:
             exits.write_status_to(f"{file.path}.status")
         else:
-            with open(f"{file.path}.status", "wb") as noted:
-                noted.write(bytes([status % 256]))
+            file.note("status", status % 256)
         said = "" if error is None else f"{type(error).__name__}: {error}"[:LONGEST_MESSAGE]
         stack = frames.raised_stack(error.__traceback__)[:MOST_FRAMES] if error is not None else ()
         site = file.site_of(stack, "") if stack else 0
         file.note("end", time.time(), said, site, session.findings.was_stopped)
-        file.sync()
+        if not status:
+            file.sync()
 
 
 rank: Rank | None = None
