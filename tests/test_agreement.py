@@ -300,3 +300,18 @@ def test_a_program_that_does_not_fail_is_not_written_as_the_result(tmp_path):
         "abx",
     )
     assert not (tmp_path / "train.reduced.py").exists()
+
+
+def test_one_layers_calls_are_not_paired_with_anothers(bench):
+    end = source("""
+        merged = nn.Sequential(nn.Linear(4, 4), nn.Identity(), nn.Identity(), nn.Linear(4, 1))
+        with torch.no_grad():
+            for name, kept in merged.named_parameters():
+                kept.zero_()
+                for share in (setting * (setting > 0.15), 0.5):
+                    kept.add_(net.get_parameter(name) * share)
+        print(merged(x).sum().item())
+    """)
+    found = across(bench, training(end=end))
+    assert "'shape' do not match" not in bench.run(found.programs[0]).stderr
+    assert not bench.run(found.programs[0]).passed

@@ -213,3 +213,17 @@ def test_no_output_holds_a_row_of_data_or_a_secret_of_the_settings(project):
         ["patch", "-p1"], cwd=project, input=done.result["fix"]["diff"].encode(), check=True
     )
     assert (project / "a.yaml").read_text() == settings.format(0.1)
+
+
+@pytest.mark.slow
+def test_a_result_that_runs_both_commits_has_the_untracked_files(project):
+    commit(project, {"score.py": "def score(rows):\n    return sum(rows)\n"})
+    commit(project, {"score.py": "def score(rows):\n    return max(rows)\n"})
+    driver = "import torch, score\ntorch.save(1, 'a.pt')\ntorch.load('a.pt')\nprint(score.score(eval(open('rows').read())))\n"
+    write(project, {"train.py": driver, "rows": "[1, 2]"})
+    done = run_reduce(project, "train.py", "--against-commit", "HEAD~1")
+    assert (done.result["guilty"]["origin"], done.result["verified"]["reproduced"]) == (
+        "score.py:2",
+        1,
+    )
+    assert "is not as it was" not in done.said

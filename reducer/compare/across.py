@@ -40,7 +40,7 @@ WHAT = {
 
 
 def _in_words(values: tuple[Yield, ...]) -> str:
-    return fingerprint_in_words(values[0].fingerprint) if values else "none"
+    return fingerprint_in_words(values[0].fingerprint) if values else "no such change"
 
 
 def starts_of(gap: Gap) -> tuple[list[int], list[int]]:
@@ -276,7 +276,8 @@ class Across:
 
     def _bare(self, conviction: Conviction) -> Account:
         gap = self.gap
-        what = f"in their {NAMES.get(gap.kind, 'losses')}"
+        values = f"this side has {_in_words(gap.this)}, and the other side {_in_words(gap.other)}"
+        what = f"in their {NAMES.get(gap.kind, 'losses')}: {values}"
         difference = Difference(
             gap.step, None, _in_words(gap.this), _in_words(gap.other), 1.0, None
         )

@@ -139,10 +139,10 @@ class Parting:
         return pairs or [(self.this, self.other)]
 
 
-def _key(side: Side, entry: Entry) -> tuple[object, ...]:
-    """Shapes are left out, since a batch and its part have different ones."""
+def _key(side: Side, entry: Entry, minds_shapes: bool) -> tuple[object, ...]:
     of = side.journal.makers[entry.inputs[0]].name if entry.kind == "gradient" else ""
-    return entry.kind, entry.name, of, len(entry.outputs[0].fingerprint.shape)
+    shape = entry.outputs[0].fingerprint.shape
+    return entry.kind, entry.name, of, shape if minds_shapes else len(shape)
 
 
 def _pairs_at(
@@ -200,7 +200,12 @@ def partings(sides: Sides, this: list[int], other: list[int]) -> list[Parting]:
     lost = (sides.unmatched(sides.this, this), sides.unmatched(sides.other, other))
     own = sides.this.entries(lost[0])[:MOST_ALIGNED]
     theirs = sides.other.entries(lost[1])[:MOST_ALIGNED]
-    keys = [_key(sides.this, it) for it in own], [_key(sides.other, it) for it in theirs]
+    # A batch and its part have other shapes. Where the sides have the same, shapes tell layers apart.
+    shapes = [{entry.outputs[0].fingerprint.shape for entry in side} for side in (own, theirs)]
+    keys = (
+        [_key(sides.this, entry, shapes[0] == shapes[1]) for entry in own],
+        [_key(sides.other, entry, shapes[0] == shapes[1]) for entry in theirs],
+    )
     blocks = difflib.SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks()[:-1]
     lasting = next((it for it in blocks if it.size >= IN_STEP), None)
     pairs = []

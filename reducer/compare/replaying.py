@@ -160,6 +160,10 @@ class _Start:
                 )
                 names[at][number] = name or f"x{len(inputs) + 1}"
                 inputs.setdefault(names[at][number], input_code(datum, is_real))
+        shapes = {own.side.journal.fingerprint(own.target).shape for own in slices}
+        have_no_common_input = all(names) and set(names[0].values()).isdisjoint(names[1].values())
+        if len(shapes) > 1 and have_no_common_input and not stand_ins:
+            raise Unwritable  # Two unrelated computations would differ whatever the program does.
         for (at, number), (twin, crop) in stand_ins.items():
             names[at][number] = names[1 - at][twin] + crop
         return Replay(parting, slices, names, inputs, (seeds[0], seeds[1]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -92,9 +91,7 @@ class BothSides:
         assert top is not None
         self.checkout = checkout = Checkout.of(top, revision, self.runner.scratch)
         if this.command.startswith("python "):
-            up, down = os.path.relpath(top, request.folder), os.path.relpath(request.folder, top)
-            unpacked = f'd=$(mktemp -d) && git -C {up} archive {checkout.commit} | tar -x -C "$d"'
-            line = f'{unpacked} && cd "$d"/{shlex.quote(down)} && {this.command}'
+            line = twins.in_a_copy_at(checkout, request.folder, this.command)
             self.commands = Commands(this.command, line)
         program = twins.at_commit(this.program, request.file, checkout, request.folder)
         return Subject(program, this.command, self.job)
@@ -212,7 +209,8 @@ class BothSides:
         read = {Path(os.path.normpath(folder / path)) for path in this.run.outcome.files_read()}
         for real in sorted(path for path in read if path.suffix not in (".py", ".ipynb")):
             then, path = checkout.file_at(real), os.path.relpath(real, folder)
-            if not real.is_relative_to(checkout.top) or then == real.resolve():
+            is_the_runs_own = then is None and not real.exists()
+            if not real.is_relative_to(checkout.top) or then == real.resolve() or is_the_runs_own:
                 continue
             texts = read_settings(real), read_settings(then) if then else None
             if texts[0] is None or texts[1] is None or real.is_symlink():
