@@ -35,9 +35,10 @@ def _first_to_go(journals: list[Journal]) -> Journal | None:
     ):
         return None
     crashed = [
-        it
-        for it in own
-        if it.ended_at < first.ended_at + EARLIER and (it.error or it.status or it.crash()[0])
+        journal
+        for journal in own
+        if journal.ended_at < first.ended_at + EARLIER
+        and (journal.error or journal.status or journal.crash()[0])
     ]
     others = [it for it in journals if it is not first]
     is_missed = any(map(_is_aftermath, others)) and not any(

@@ -5,12 +5,12 @@ Real garbage changes from run to run, or by chance does not. Either way no exper
 
 from __future__ import annotations
 
-import ctypes
 import random
 from typing import Any
 
 import torch
 
+from ..sandbox.mounts import LIBC
 from .fingerprints import has_values
 
 UNFILLED = ("empty", "empty_like", "new_empty", "empty_strided")
@@ -21,9 +21,8 @@ VALUES = {0: random.SystemRandom().uniform(0.01, 0.05), 1: 0.0115, 2: 0.0462}
 
 def fill_all_allocations(choice: int) -> None:
     """No mode sees `torch.Tensor(3, 4)` or `numpy.empty`, but glibc can fill what it hands out."""
-    libc = ctypes.CDLL(None)
-    if choice and hasattr(libc, "mallopt"):
-        libc.mallopt(M_PERTURB, BYTES[choice] ^ 0xFF)
+    if choice and hasattr(LIBC, "mallopt"):
+        LIBC.mallopt(M_PERTURB, BYTES[choice] ^ 0xFF)
 
 
 def fill(tensor: Any, choice: int) -> None:

@@ -190,9 +190,7 @@ class Keeper:
         if not any(it.kind in ("gradient", "loss") for it in self.step.yields) and not self.begun:
             self.calls.is_off = bool(self.calls.problem)
             return  # A subclass's `super().step()` has told of it already.
-        stepped = [
-            it for it in steps.parameters_of(optimizer) if identity_of(it) in self.parameters
-        ]
+        stepped = list(filter(self._is_trained, steps.parameters_of(optimizer)))
         for parameter in stepped:
             self.book.changes.jitter(parameter, self.book.step)
         updates.end(self.book, optimizer, self.begun or [])

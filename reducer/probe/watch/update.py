@@ -77,12 +77,15 @@ class Watched:
         if self.still_holds_old and self.fillers and self._applies_what_backward_left():
             self.steps_without_clearing += 1
         if not self.steps:
-            self.first_values = {identity_of(it): samples.of(it) for it in self.parameters()}
+            self.first_values = {
+                identity_of(tensor): samples.of(tensor) for tensor in self.parameters()
+            }
 
     def after_step(self) -> None:
         self.steps += 1
         self.sampled = samples.spread(
-            [it for it in self.parameters() if identity_of(it) in self.with_gradient], MOST_SAMPLED
+            [tensor for tensor in self.parameters() if identity_of(tensor) in self.with_gradient],
+            MOST_SAMPLED,
         )
         # Once they have been cleared, the habit is broken for good.
         is_unbroken = self.steps_without_clearing == self.steps - 1
@@ -192,7 +195,7 @@ def _alarm(form: str, message: str, watched: Watched, **places: Stack) -> Alarm:
 
 def _strays() -> list[Any]:
     """Parameters that get gradients, are in no optimizer, and are not updated by hand either."""
-    held = {identity_of(it) for watched in _watched.values() for it in watched.parameters()}
+    held = {identity_of(tensor) for watched in _watched.values() for tensor in watched.parameters()}
     return [
         it for key, (it, values) in _reached.items() if key not in held and samples.of(it) == values
     ]
@@ -218,7 +221,7 @@ def _idle(watched: Watched) -> Alarm | None:
     held = watched.parameters()
     if watched.with_gradient or not held:
         return None
-    if any(identity_of(it) in _reached for it in held):
+    if any(identity_of(tensor) in _reached for tensor in held):
         return _alarm("cleared", "the gradients are cleared between backward and the step", watched)
     if not any(it.requires_grad for it in held):
         found = _alarm(
@@ -251,7 +254,9 @@ def _unmoved(watched: Watched) -> Alarm | None:
     """A rate that is tiny beside the weights may move nothing yet, as in a warm-up."""
     found = []
     for group in watched.optimizer.param_groups:
-        for parameter in (it for it in group["params"] if identity_of(it) in watched.with_gradient):
+        for parameter in (
+            tensor for tensor in group["params"] if identity_of(tensor) in watched.with_gradient
+        ):
             first = watched.first_values.get(identity_of(parameter))
             is_able = (
                 first
