@@ -179,7 +179,15 @@ def run_alone(code, folder, python=sys.executable):
     """Only for results that were already run, confined, by `reduce`."""
     folder.mkdir(exist_ok=True)
     (folder / "repro.py").write_text(code)
-    return subprocess.run([python, "repro.py"], cwd=folder, capture_output=True, text=True)
+    # A result may start `python` itself, as it does in a user's activated environment.
+    path = os.path.dirname(python) + os.pathsep + os.environ["PATH"]
+    return subprocess.run(
+        [python, "repro.py"],
+        cwd=folder,
+        env={**os.environ, "PATH": path},
+        capture_output=True,
+        text=True,
+    )
 
 
 class Bench:
