@@ -18,8 +18,7 @@ from reducer.compare.across import Across
 from reducer.compare.runs import Half, Plan, Runs, Subject
 from reducer.compare.sources import Source
 from reducer.compare.within import Within
-from reducer.experiments.conviction import convict
-from reducer.experiments.trial import Trial
+from reducer.experiments.search import Search
 from reducer.pipeline import checking, own_check
 from reducer.pipeline.explanation import explain
 from reducer.pipeline.facts import facts_of
@@ -206,13 +205,14 @@ class Bench:
     def run(self, code, timeout=60, **options):
         return self.runner.run(program_of(code), Job(timeout, **options), "test")
 
-    def oracle(self, program, error=None, match="cause", check=None, **wanted):
+    def oracle(self, program, error=None, match="cause", check=None, stays=False, **wanted):
         program = program_of(program) if isinstance(program, str) else program
         ui, wanted = (
             Progress(),
             Wanted(error, checks=tuple(check.split()) if check else (), **wanted),
         )
-        observer = Observer(self.runner, wanted, Job(120, seed=0, watch=("numbers",)), None, ui)
+        job = Job(120, seed=0, watch=("steps",), stays_after=0 if stays else None)
+        observer = Observer(self.runner, wanted, job, None, ui)
         observer.base = replace(observer.base, cold=False)
         observation = checking.observe(observer, program) if check else observer.observe(program)
         if match == "cause":
@@ -262,11 +262,16 @@ class Bench:
         signature = self.oracle(code, **options).signature
         return explain(signature.finding, signature.diagnosis, signature.original)
 
-    def conviction(self, code, **options):
+    def experiments(self, code, **options):
         oracle = self.oracle(code, **options)
-        return convict(
-            Trial(self.runner, oracle.observation, oracle.original, oracle.signature.wanted), True
-        )
+        return Search(self.runner, oracle.observation, oracle.original, oracle.signature.wanted)
+
+    def conviction(self, code, **options):
+        """With `stays`, as for a slow program."""
+        search = self.experiments(code, **options)
+        if not search.on_the_step():
+            search.by_whole_runs()
+        return search.conviction
 
     def fix(self, code, **options):
         return self.conviction(code, **options).fix

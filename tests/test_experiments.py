@@ -30,7 +30,7 @@ CASES = {
             (net(torch.ones(3)) * angles()).sum().backward()
             optimizer.step()
     """),
-    "a parameter that any cure leaves untrained": (None, None, """
+    "a parameter that no optimizer holds": (None, "reach = nn.Parameter(torch.zeros(3)).exp().detach()  # guilty", """
         reach = nn.Parameter(torch.zeros(3)).exp()  # guilty
         for step in range(3):
             (net(torch.ones(3)) / reach).sum().backward()
@@ -110,10 +110,11 @@ CASES = {
 }  # fmt: skip
 
 
+@pytest.mark.parametrize("is_slow", [False, True])
 @pytest.mark.parametrize("name", CASES)
-def test_the_guilty_line_and_its_fix(bench, name):
+def test_the_guilty_line_and_its_fix(bench, name, is_slow):
     check, fixed, body = CASES[name]
-    found = bench.conviction(HEAD + LOOP + source(body), check=check)
+    found = bench.conviction(HEAD + LOOP + source(body), check=check, stays=is_slow)
     assert found.guilty.source.endswith("# guilty"), found
     assert found.guilty.evidence.startswith("With ")
     assert (added(found.fix)[0] if found.fix else None) == fixed

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reducer.compare import printed, saved
-from reducer.compare.distance import distance
 from reducer.compare.pairing import _Shelf, paired
+from reducer.lab.distance import distance
 from reducer.probe.wire.journal import Fingerprint, Yield
 
 

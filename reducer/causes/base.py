@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from reducer.experiments.intervention import Intervention
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import NESTED, Call, Stack, Use
 from reducer.trace.seen import Seen
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from reducer.causes.base import Cause, Diagnosis, Evidence
 from reducer.causes.no_graph import cutting
-from reducer.experiments.intervention import Intervention
+from reducer.lab.intervention import Intervention
 
 HOW = {
     "checkpoint": "no input of this reentrant checkpoint needs a gradient, so nothing inside it gets one",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reducer.causes.base import Cause, Diagnosis, Evidence, Loop, Step
-from reducer.experiments.intervention import Intervention
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call
 
 SUMMARY = "Each step's graph stays alive, so memory grows."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reducer.causes.base import Cause, Diagnosis, Evidence, Step, range_of
-from reducer.experiments.intervention import Intervention
+from reducer.lab.intervention import Intervention
 from reducer.trace import values
 
 HIDING = ("where", "masked_fill", "nan_to_num", "getitem")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from reducer.causes import wrong_gradient
 from reducer.causes.base import Cause, Diagnosis, Evidence
 from reducer.causes.no_graph import cutting
-from reducer.experiments.intervention import Intervention
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call, Trace
 from reducer.trace import cuts
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from reducer.causes.base import Cause, Diagnosis, Evidence, Step
-from reducer.experiments.intervention import Intervention
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call
 
 ASSUMED = {

@@ -6,7 +6,6 @@ import difflib
 from dataclasses import dataclass, field, replace
 
 from reducer.compare.blame import Blame, blames, in_words
-from reducer.compare.distance import count, relative
 from reducer.compare.experiments import Cure, Lab, first_cure
 from reducer.compare.parting import Parting
 from reducer.compare.repairs import errors_of, repairs
@@ -14,6 +13,7 @@ from reducer.compare.replay import Replay, row_of
 from reducer.compare.replaying import replays
 from reducer.compare.runs import Runs
 from reducer.compare.sides import Side, Sides
+from reducer.lab.distance import count, relative
 from reducer.probe.wire.journal import Entry
 from reducer.result import Conviction, Difference, Line, Step
 

@@ -10,7 +10,6 @@ from typing import Any
 from reducer.compare.account import Account, account_at, explained, replay_of
 from reducer.compare.agreement import NAMES, Agreement
 from reducer.compare.blame import blames, fingerprint_in_words
-from reducer.compare.distance import HALF
 from reducer.compare.experiments import MOST_PARTINGS
 from reducer.compare.hunks import hunks_between, patched
 from reducer.compare.journal import Journal
@@ -22,6 +21,7 @@ from reducer.compare.runs import Half, Plan, Run, Runs
 from reducer.compare.sides import Side, Sides, noise_of
 from reducer.compare.yields import Comparison, Gap, compare
 from reducer.errors import NoFailure
+from reducer.lab.distance import HALF
 from reducer.probe.wire.journal import Change, Yield
 from reducer.probe.wire.trace import Frame
 from reducer.program.program import Program

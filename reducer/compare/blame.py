@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from reducer.compare.distance import count
 from reducer.compare.experiments import Cure
 from reducer.compare.parting import Parting
 from reducer.compare.sides import Side
+from reducer.lab.distance import count
 from reducer.probe.wire.journal import Datum, Entry, Fingerprint
 from reducer.probe.wire.trace import Frame, Stack
 

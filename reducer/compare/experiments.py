@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from reducer.compare.distance import count
 from reducer.compare.micro_batches import weights_that_agree
 from reducer.compare.parting import Parting, cleared_before
 from reducer.compare.replay import row_of
 from reducer.compare.sides import Side
+from reducer.lab.distance import count
 from reducer.probe.wire.journal import Change, Entry
 
 MOST_PARTINGS = 5

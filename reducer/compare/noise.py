@@ -6,8 +6,8 @@ import math
 import statistics
 from collections import defaultdict
 
-from reducer.compare.distance import HALF, allowed, distance, relative, rounding
 from reducer.compare.journal import Journal
+from reducer.lab.distance import HALF, allowed, distance, relative, rounding
 from reducer.probe.wire.journal import Fingerprint, Step, Yield
 
 KINDS = ("loss", "gradient", "parameter", "state", "read")  # A cause shows in them in this order.

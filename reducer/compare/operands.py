@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Iterator
 
-from reducer.compare.distance import count
 from reducer.compare.journal import Journal
+from reducer.lab.distance import count
 from reducer.probe.wire.journal import Entry
 from reducer.probe.wire.trace import Stack
 

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from reducer.compare.distance import count, distance, relative
+from reducer.lab.distance import count, distance, relative
 from reducer.probe.wire.journal import Fingerprint, Yield
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from reducer.compare.distance import count
 from reducer.compare.journal import Journal, is_random
 from reducer.compare.sides import Side, Sides
+from reducer.lab.distance import count
 from reducer.probe.wire.journal import Entry
 
 MOST_ALIGNED, IN_STEP = 400, 3  # entries; after that many alike, two sides run in step again

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from reducer.compare.distance import count
 from reducer.compare.journal import Journal
 from reducer.compare.noise import of_kind
 from reducer.errors import NoAnswer
+from reducer.lab.distance import count
 
 SHARDED = (
     "there is no answer: {} holds only a part of the model on each rank, and sharded tensors "

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from reducer.compare.distance import count
 from reducer.compare.parting import Parting, cleared_before
 from reducer.compare.sides import Side
 from reducer.compare.statements import Statement, statements_of
+from reducer.lab.distance import count
 from reducer.probe.wire.journal import Entry
 from reducer.probe.wire.trace import Stack
 from reducer.program.render import printable

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from reducer.compare.distance import crop_of
 from reducer.compare.journal import is_random
 from reducer.compare.parting import Parting
 from reducer.compare.replay import MOST_ENTRIES, Replay, Slice, Unwritable
 from reducer.compare.sides import Side
 from reducer.compare.statements import input_code
+from reducer.lab.distance import crop_of
 
 MOST_EARLIER_DRAWS = 30
 

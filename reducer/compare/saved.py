@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from reducer.compare.blame import fingerprint_in_words
-from reducer.compare.distance import allowed, count, distance
 from reducer.compare.pairing import paired
 from reducer.compare.printed import Compared, Mismatch
+from reducer.lab.distance import allowed, count, distance
 from reducer.probe.wire.journal import Fingerprint, Yield
 
 Arrays = Mapping[str, Fingerprint]

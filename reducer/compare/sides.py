@@ -8,9 +8,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from reducer.compare.distance import allowed, count, distance, first_row_in, total
 from reducer.compare.journal import Journal
 from reducer.compare.sources import Source
+from reducer.lab.distance import allowed, count, distance, first_row_in, total
 from reducer.probe.wire.journal import Entry, Fingerprint
 
 MOST_PARTS, MOST_BATCHES = 64, 200

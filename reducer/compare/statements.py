@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from reducer.compare.distance import count
+from reducer.lab.distance import count
 from reducer.probe.wire.journal import Datum, Entry
 from reducer.probe.wire.trace import Stack
 

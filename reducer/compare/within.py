@@ -9,7 +9,6 @@ from typing import Any
 from reducer.compare import chance
 from reducer.compare.account import NOT_TESTED, Account, account_at, explained, size_at
 from reducer.compare.blame import in_words
-from reducer.compare.distance import relative
 from reducer.compare.journal import Journal
 from reducer.compare.operands import checked_value, operands
 from reducer.compare.parting import Parting, first_losses_apart, partings, with_wasted
@@ -19,6 +18,7 @@ from reducer.compare.sides import Side, Sides, noise_of
 from reducer.compare.sources import Source
 from reducer.compare.spikes import LEAP, Spike
 from reducer.compare.statements import input_code, statements_of
+from reducer.lab.distance import relative
 from reducer.probe.wire.journal import Change
 from reducer.probe.wire.trace import Stack
 from reducer.result import Conviction, Difference, Step

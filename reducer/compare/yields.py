@@ -8,7 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from reducer.compare.distance import (
+from reducer.compare.journal import Journal
+from reducer.compare.noise import KINDS, Noise, of_kind
+from reducer.compare.pairing import Pairing, paired
+from reducer.lab.distance import (
     HALF,
     ROUNDINGS_WITHOUT_NOISE,
     distance,
@@ -16,9 +19,6 @@ from reducer.compare.distance import (
     rounding,
     total,
 )
-from reducer.compare.journal import Journal
-from reducer.compare.noise import KINDS, Noise, of_kind
-from reducer.compare.pairing import Pairing, paired
 from reducer.probe.wire.journal import Fingerprint, Step, Yield, epsilon_of
 
 CHAOS = 0.1  # With more noise than this share, a run can no longer be told from any other.

@@ -1,5 +1,5 @@
-"""Private. Change one line of the original, run it, and convict the line whose change is a cure.
+"""Find the guilty line of a failure, and its fix.
 
-`proposals` says what is worth trying, from the trace alone. `trial` runs each experiment and
-measures what else it disturbs. `conviction` ranks the cures.
+`proposals` says what is worth trying, from the trace alone. `search` hands that to the lab, and
+`conviction` puts what the lab has shown into words.
 """

@@ -1,29 +1,35 @@
-"""From the cures that runs have shown to one guilty line, or to a few suspects."""
-
-from __future__ import annotations
+"""Put what the experiments have shown into words: a guilty line and its fix, or a few suspects."""
 
 import difflib
 import linecache
-from dataclasses import replace
 
 from reducer import symptoms
-from reducer.experiments import numbers
-from reducer.experiments.base import Experiment, Scene, users_part
-from reducer.experiments.proposals import experiments_for
-from reducer.experiments.sides import two_sides
-from reducer.experiments.trial import Cure, Trial
-from reducer.probe.wire.job import Job
+from reducer.experiments.scene import Scene, users_part
+from reducer.experiments.sides import suspects_in_the_trace
+from reducer.grammar import counted
+from reducer.lab import reruns
+from reducer.lab.effect import Compared, Effect, Harm, Scope, Standing
+from reducer.lab.failures import Standard
+from reducer.lab.localise import Cure, Located
+from reducer.lab.measure import Vouches
 from reducer.probe.wire.trace import Stack
 from reducer.program.text import Origin, split_lines
 from reducer.result import Conviction, Fix, Line
-from reducer.runner.outcome import Outcome
 
 MOST_SUSPECTS = 3
-UNTESTED = "The trace points here. The program is too slow to run again for each experiment."
-SHARED_WRITE = (
-    "Out of place, the loss changes, so other code reads the changed tensor. If that is not meant, "
-    "write out of place. If it is, clone what is saved."
-)
+UNTRIED = "The trace points here. A change to this line was left untried."
+RIVALS = "To {} ends the failure too, and trains otherwise. Only you know which is meant, so no fix is offered."
+HARMS = {
+    Harm.GRADIENT_LOST: "a loss no longer trains a parameter that it reached",
+    Harm.STEPS_DROPPED: "steps are dropped",
+    Harm.APPLIED_TWICE: "the same gradients are applied twice",
+    Harm.HELD_CONSTANT: "most of a tensor becomes constant",
+}
+WHAT_RAN = {
+    Scope.PROGRAM: "The program was run from its start.",
+    Scope.STEP: "Only the failing step was run again, not the whole program.",
+    Scope.CALLS: "Only the recorded calls were run, not the program.",
+}
 
 
 def line_of(scene: Scene, stack: Stack, evidence: str = "") -> Line:
@@ -42,133 +48,133 @@ def line_of(scene: Scene, stack: Stack, evidence: str = "") -> Line:
     )
 
 
-def _evidence(trial: Trial, cure: Cure) -> str:
-    experiment, disturbance = cure.first, trial.disturbance(cure)
-    if experiment.shown:
-        return experiment.shown
-    more = len({it.blames[0][:2] for it in cure.experiments}) - 1
-    change = experiment.change + f", and likewise {more} more line{'s' * (more > 1)}" * bool(more)
-    gone = (
-        "the error is gone"
-        if trial.finding.alarm is None or trial.finding.symptom == "raises"
-        else f"`--check {trial.finding.symptom}` finds nothing"
-    )
-    if experiment.is_crude and experiment.patched is None:  # It is no way to train.
-        return f"With {change}, {gone}."
-    if disturbance.untrained:
-        return f"With {change}, {gone}, but a parameter stops learning."
-    if disturbance.changes_earlier or disturbance.departs:
-        return f"With {change}, {gone}, but other losses or gradients change."
-    kept = trial.kept(cure)
-    is_whole = experiment.keeps not in ("first loss", "none") and (kept.losses or kept.gradients)
-    return f"With {change}, {gone}" + (
-        ", and every earlier loss and gradient is unchanged." if is_whole else "."
-    )
+def _besides(effect: Effect) -> str:
+    if effect.harm is not None:
+        return f", but {HARMS[effect.harm]}"
+    if not effect.is_clean:
+        return ", but other losses or gradients change"
+    is_all = effect.unchanged.is_all and effect.scope is Scope.PROGRAM
+    if is_all and (effect.unchanged.losses or effect.unchanged.steps):
+        return ", and every earlier loss and gradient is unchanged"
+    return ""
+
+
+def _evidence(cure: Cure) -> str:
+    change, effect = cure.change, cure.effect
+    words = change.first.words
+    if more := len({each.blames[0][:2] for each in (*change.earlier, change)}) - 1:
+        words += f", and likewise {counted(more, 'more line')}"
+    # A change that is no edit is no way to train, so what it leaves alone says nothing.
+    besides = _besides(effect) if change.patched or effect.harm else ""
+    return f"With {words}, {effect.shown}{besides}. {WHAT_RAN[effect.scope]}"
 
 
 def _diff(scene: Scene, cure: Cure) -> str:
-    patched, parts = cure.experiments[-1].patched, list[str]()
-    assert patched is not None
-    for path, text in {**patched.sources, **patched.patches}.items():
-        own = scene.program.sources.get(path)
-        before = (
-            split_lines(own.string)
-            if own
-            else linecache.getlines(scene.finding.report.libraries[path])
-        )
-        parts += difflib.unified_diff(
-            before, split_lines(text.string), f"a/{path}", f"b/{path}", n=2
-        )
+    assert cure.change.patched is not None
+    parts: list[str] = []
+    for path, source in reruns.edited_sources(cure.change.patched, scene.program).items():
+        before, after = split_lines(scene.source_of(path)), split_lines(source)
+        parts += difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", n=2)
     return "".join(parts)
 
 
-def _fix(trial: Trial, scene: Scene, cure: Cure) -> Fix | None:
-    experiment, outcome, agreement = cure.first, cure.outcome, trial.agreement(cure)
-    if not experiment.remedy or experiment.patched is None or any(trial.disturbance(cure)):
-        return None
-    # With several optimizers, a step that is moved may apply another loss's gradients too.
-    if len(cure.experiments) > 1 and experiment.call and experiment.call.kind == "step":
-        return None
-    # Nothing else shows that a refused write, made another way, still gives the same loss.
-    if trial.is_shared_write or (
-        experiment.agrees_in == "loss" and not agreement and trial.is_quick
-    ):
-        return None
-    # Out of place it ran too, and trained otherwise. Either may be what is meant.
-    if trial.has_written_out_of_place and experiment.remedy == "clone what is saved":
-        return None
-    failure, more = symptoms.failure_of(outcome), cure.numbers.passes - trial.original.passes
-    later, ending = (
-        None,
-        "was then stopped" if any(it.was_stopped for it in outcome.reports) else "ran to its end",
+def _first(count: int, noun: str, plural: str) -> str:
+    return f"its first {noun}" if count == 1 else f"its first {count:,} {plural}"
+
+
+def _unchanged(compared: Compared, scope: Scope) -> str:
+    parts = [_first(compared.losses, "loss", "losses")] if compared.losses else []
+    if compared.steps:
+        parts.append("each parameter's gradient in " + _first(compared.steps, "step", "steps"))
+    other = "the unchanged step" if scope is Scope.STEP else "the original"
+    return f"Unchanged from {other}: {' and '.join(parts)}." if parts else ""
+
+
+def _agreement(cure: Cure, standard: Standard) -> str:
+    agreed = cure.effect.agreed
+    if cure.effect.standing is not Standing.AGREES:
+        has_purpose = bool(cure.change.first.purpose)
+        return "" if has_purpose else "There is no reference for the gradients of the failing step."
+    if standard.vouches is Vouches.FIRST_LOSS:
+        return "The failing step's loss equals that of a run in which the write was forced."
+    what = (
+        f"gradients ({counted(agreed.steps, 'step')})"
+        if agreed.steps
+        else f"losses ({agreed.losses})"
     )
-    if failure is not None:
-        places = experiment.patched.origins_of(users_part(failure.stack))
+    return f"From the failing step on, its {what} equal those of the original, helped past its failure."
+
+
+def _checked(scene: Scene, cure: Cure) -> tuple[str, str | None]:
+    """What the run with the fix has shown, and a failure that it met later."""
+    effect, finding = cure.effect, scene.finding
+    assert effect.outcome is not None and cure.change.patched is not None
+    is_a_step = effect.scope is Scope.STEP
+    if finding.alarm is not None and finding.symptom != "raises":
+        passes = max(report.passes or 0 for report in effect.outcome.reports)
+        span = f" in {counted(passes, 'backward pass', 'backward passes')}" if passes else ""
+        where = ", when the failing step is run again" if is_a_step else ""
+        return f"With this change, --check {finding.symptom} finds nothing{span}{where}.", None
+    passes_made = counted(effect.more_passes, "more backward pass", "more backward passes")
+    if is_a_step:
+        said = f"With this change the failing step, run again, got past the failure and made {passes_made}."
+        return f"{said} The whole program was not run with it.", None
+    was_stopped = any(report.was_stopped for report in effect.outcome.reports)
+    later, ending = None, "was then stopped" if was_stopped else "ran to its end"
+    if (failure := symptoms.failure_of(effect.outcome)) is not None:
+        places = cure.change.patched.origins_of(users_part(failure.stack))
         later, ending = f"{next(iter(places), '')}: {failure}", "then failed elsewhere"
-    passes = f"{more:,} more backward pass{'es' * (more != 1)}"
-    checked = (
-        f"With this change a copy of the program got past the failure, made {passes}, and {ending}."
-    )
-    if trial.finding.alarm is not None and trial.finding.symptom != "raises":
-        span = f" in {cure.numbers.passes:,} backward passes" if cure.numbers.passes else ""
-        checked = f"With this change, --check {trial.finding.symptom} finds nothing{span}."
-    same = numbers.compared(trial.kept(cure), cure.numbers)
-    unreferenced = "There is no reference for the gradients of the failing step." * (
-        not experiment.effect
-    )
-    said = [
-        f"Unchanged from the original: {same}." * bool(same),
-        agreement or unreferenced,
-        experiment.effect,
-    ]
-    return Fix(experiment.remedy, _diff(scene, cure), checked, later, " ".join(filter(None, said)))
+    said = f"With this change a copy of the program got past the failure, made {passes_made}, and {ending}."
+    return said, later
 
 
-def _suspects(scene: Scene, lines: list[tuple[Stack, str]]) -> tuple[Line, ...]:
+def _is_a_fix(located: Located, cure: Cure, standard: Standard) -> bool:
+    first, effect = cure.change.first, cure.effect
+    if not first.remedy or first.patched is None or effect.scope is Scope.CALLS:
+        return False
+    # With several optimizers, a step that is moved may apply another loss's gradients too.
+    moves_steps = cure.change.earlier and first.call and first.call.kind == "step"
+    # Nothing else shows that a refused write, made another way, still gives the same loss.
+    is_unproven = standard.vouches is Vouches.FIRST_LOSS and effect.standing is not Standing.AGREES
+    return effect.is_clean and not (moves_steps or is_unproven or located.rivals(cure))
+
+
+def _fix(scene: Scene, cure: Cure, standard: Standard) -> Fix:
+    first, effect = cure.change.first, cure.effect
+    said = [_unchanged(effect.unchanged, effect.scope), _agreement(cure, standard), first.purpose]
+    checked, later = _checked(scene, cure)
+    return Fix(first.remedy, _diff(scene, cure), checked, later, " ".join(filter(None, said)))
+
+
+def _suspects(located: Located, scene: Scene) -> tuple[Line, ...]:
+    lines = [(cure.change.first.blames, _evidence(cure)) for cure in located.tied]
+    if not lines:
+        # A value can be held constant anywhere on its way, so that says nothing of the line.
+        telling = (cure for cure in located.harmful if cure.effect.harm is not Harm.HELD_CONSTANT)
+        lines = [
+            *((cure.change.first.blames, _evidence(cure)) for cure in telling),
+            *suspects_in_the_trace(scene),
+        ]
+    lines += [(change.first.blames, UNTRIED) for change in located.contenders]
     found: dict[str, Line] = {}
-    for line in (line_of(scene, *it) for it in lines):
+    for stack, evidence in lines:
+        line = line_of(scene, stack, evidence)
         found.setdefault(line.origin, line)
     return tuple(found.values())[:MOST_SUSPECTS]
 
 
-def _ranked(trial: Trial, scene: Scene) -> Conviction:
-    def rank(cure: Cure) -> tuple[object, ...]:
-        return *trial.disturbance(cure), cure.first.is_crude
-
-    best = min(trial.cures, key=rank)
-    lines = [
-        (it.first.blames, _evidence(trial, it)) for it in trial.cures if rank(it) == rank(best)
-    ]
-    cause = f"The cure at {line_of(scene, best.first.blames).origin} speaks against this line just as much."
-    suspects = _suspects(scene, [*lines, *((it, cause) for it in best.first.rivals)])
-    if len(suspects) > 1:
-        return Conviction(suspects=suspects)
-    advice = SHARED_WRITE if trial.is_shared_write else best.first.advice
-    call = best.first.call.serial if best.first.call else -1
+def conviction_of(located: Located, scene: Scene, standard: Standard) -> Conviction:
+    has_tried_a_fix = any(change.remedy for change in located.tried)
+    cure = located.guilty
+    if cure is None:
+        return Conviction(suspects=_suspects(located, scene), has_tried_a_fix=has_tried_a_fix)
+    first, rivals = cure.change.first, located.rivals(cure)
+    advice = [first.advice, *(RIVALS.format(rival.change.first.remedy) for rival in rivals[:1])]
     return Conviction(
-        suspects[0], (), advice, _fix(trial, scene, best), stack=best.first.blames, call=call
+        line_of(scene, first.blames, _evidence(cure)),
+        advice=" ".join(filter(None, advice)),
+        fix=_fix(scene, cure, standard) if _is_a_fix(located, cure, standard) else None,
+        has_tried_a_fix=has_tried_a_fix,
+        stack=first.blames,
+        call=first.call.serial if first.call else -1,
     )
-
-
-def convict(trial: Trial, may_run: bool) -> Conviction:
-    """Without `may_run`, only what the first run has shown counts."""
-    scene = trial.scene(trial.finding, trial.program)
-    looks: list[Job] = []  # Some experiments are proposed only after a closer look.
-
-    def put_off(job: Job) -> Outcome:
-        looks.append(job)
-        return Outcome("cancelled")
-
-    experiments: list[Experiment] = list(experiments_for(replace(scene, run=put_off)))
-    if (looks or any(not it.shown for it in experiments)) and may_run:
-        if not trial.shows_failure():
-            return Conviction()
-        experiments = list(experiments_for(scene))
-    else:
-        trial.runs_left = 0
-    trial.search(experiments)
-    if trial.cures:
-        return replace(_ranked(trial, scene), has_tried_a_fix=trial.has_tried_a_fix)
-    untested = [(it.blames, UNTESTED) for it in experiments] * (not may_run or not trial.is_quick)
-    untested = untested or list(two_sides(scene))
-    return Conviction(suspects=_suspects(scene, untested), has_tried_a_fix=trial.has_tried_a_fix)

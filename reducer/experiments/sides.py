@@ -1,13 +1,14 @@
-"""Where two parts of a program do not fit, a change to either would do. No run can choose."""
+"""Suspects from the trace alone, for where no change has convicted a line."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from reducer.experiments.base import Scene, users_part
+from reducer.experiments.proposals import values as harmful_values
+from reducer.experiments.scene import Scene, users_part
 from reducer.probe.wire.trace import Call, Stack
-from reducer.trace import cuts, forms, values
+from reducer.trace import cuts, forks, forms, values
 
 EITHER = "No run can tell which side is meant."
 
@@ -26,7 +27,8 @@ def _index_and_table(scene: Scene, call: Call) -> Iterator[tuple[Stack, str]]:
             yield made, f"This gives what is indexed its shape, {tuple(use.tensor.shape)}. {EITHER}"
 
 
-def two_sides(scene: Scene) -> Iterator[tuple[Stack, str]]:
+def _two_sides(scene: Scene) -> Iterator[tuple[Stack, str]]:
+    """Where two parts of a program do not fit, a change to either would do."""
     call = scene.failing
     if call is None or scene.finding.alarm or not users_part(call.stack):
         return
@@ -52,3 +54,26 @@ def two_sides(scene: Scene) -> Iterator[tuple[Stack, str]]:
             )
             yield from [(made, f"{said} {EITHER}")] * bool(made)
         yield scene.blamed(call.stack), f"Here {scene.said(call)} refuses its operands. {EITHER}"
+
+
+def _where_a_check_points(scene: Scene) -> Iterator[tuple[Stack, str]]:
+    finding, culprit = scene.finding, scene.trace.marked("culprit")
+    if finding.symptom == "warning":
+        yield finding.stack, "torch gives the warning while this call runs."
+    elif finding.symptom == "compile" and culprit:
+        yield scene.built(culprit), "Compiled alone on the same inputs, it differs from eager mode."
+
+
+def _one_loss_twice(scene: Scene) -> Iterator[tuple[Stack, str]]:
+    forward, failing = scene.forward, scene.failing
+    fork = forks.find_fork(scene, forward, failing, False) if forward and failing else None
+    if fork is None or failing is None or "a second time" not in scene.message:
+        return
+    first, second = ({use.value for use in scene.roots(call)} for call in (fork.freed, failing))
+    for call in (fork.freed, failing) if first == second else ():
+        yield call.stack, f"Backward starts twice from one loss, and once is here. {EITHER}"
+
+
+def suspects_in_the_trace(scene: Scene) -> Iterator[tuple[Stack, str]]:
+    for source in (_two_sides, _where_a_check_points, _one_loss_twice, harmful_values.suspects):
+        yield from ((stack, evidence) for stack, evidence in source(scene) if stack)

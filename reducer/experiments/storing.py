@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reducer.experiments.base import Scene
+from reducer.experiments.scene import Scene
 from reducer.probe.wire.trace import Call, Stack
 from reducer.program.syntax import method_name, parameters
 from reducer.program.tree import Node

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
-from reducer.experiments.base import Scene, users_part
 from reducer.experiments.conviction import MOST_SUSPECTS, line_of
+from reducer.experiments.scene import Scene, users_part
 from reducer.probe.wire.job import Job
-from reducer.probe.wire.report import Numbers, Report, Suspicion
+from reducer.probe.wire.report import Report, Suspicion
+from reducer.probe.wire.training import Training
 from reducer.program.program import Program
 from reducer.result import Line
 from reducer.runner.outcome import Outcome
@@ -33,22 +36,25 @@ CHANGES = {
 PASSES = 6
 
 
-def _norm(step: list[str]) -> float:
-    return math.hypot(*(float(it) for it in step if it != "none"))
+def _norms(training: Training) -> list[float]:
+    """Of all the gradients of each step together."""
+    by_step: dict[int, list[float]] = defaultdict(list)
+    for gradient in training.applied or training.filled:
+        by_step[gradient.passes] += [gradient.fingerprint.norm] if gradient.fingerprint else []
+    return [math.hypot(*norms) for norms in by_step.values()]
 
 
-def _first_change(before: Numbers, after: Numbers) -> str:
-    losses = zip(map(float, before.losses[:1]), map(float, after.losses[:1]), strict=False)
-    norms = zip(map(_norm, before.gradients), map(_norm, after.gradients), strict=False)
-    named = [("the first loss", *it) for it in losses] + [
-        (f"the gradient's norm at step {at}", *it) for at, it in enumerate(norms, 1)
-    ]
-    changes = [
+def _first_change(before: Training, after: Training) -> str:
+    losses = (before.passes[0].loss, after.passes[0].loss)
+    named = [("the first loss", losses[0].norm, losses[1].norm)] if losses[0] and losses[1] else []
+    for step, norms in enumerate(zip(_norms(before), _norms(after), strict=False), 1):
+        named.append((f"the gradient's norm at step {step}", *norms))
+    changes = (
         f"{name} goes from {old:.4g} to {new:.4g}"
         for name, old, new in named
         if not math.isclose(old, new, rel_tol=1e-3)
-    ]
-    return next(iter(changes), "the first losses and gradients stay the same")
+    )
+    return next(changes, "the first losses and gradients stay the same")
 
 
 def suspects(reports: list[Report], program: Program, run: Callable[[Job], Outcome]) -> list[Line]:
@@ -59,24 +65,27 @@ def suspects(reports: list[Report], program: Program, run: Callable[[Job], Outco
         :MOST_SUSPECTS
     ]
 
-    def evidence(found: Suspicion, before: Numbers | None) -> str:
-        if not found.way or before is None:
+    short = Job(level="calls", watch=("training",), most_passes=PASSES)
+
+    @cache
+    def training_under(job: Job) -> Training | None:
+        found = (report.training for report in run(job).reports)
+        return next((training for training in found if training and training.passes), None)
+
+    def evidence(found: Suspicion) -> str:
+        if not found.way:
             return found.text
-        job = Job(level="calls", watch=("numbers", "without_cause"), most_passes=PASSES)
-        job = replace(
-            job,
+        changed = replace(
+            short,
+            watch=("training", "without_cause"),
             culprit=found.call,
             culprit_is=found.way,
             culprit_lines=("{}:{}".format(*found.stack[0]),),
         )
-        after = next(
-            (it.numbers for it in run(job).reports if it.numbers and it.numbers.losses), None
-        )
-        return (
-            f"{found.text} {CHANGES[found.kind]}, {_first_change(before, after)}."
-            if after
-            else found.text
-        )
+        before, after = training_under(short), training_under(changed)
+        if before is None or after is None:
+            return found.text
+        return f"{found.text} {CHANGES[found.kind]}, {_first_change(before, after)}."
 
     return [
         line_of(
@@ -84,7 +93,7 @@ def suspects(reports: list[Report], program: Program, run: Callable[[Job], Outco
             it.stack
             if it.kind in CHANGES or it.kind == "dropout"
             else users_part(it.stack) or it.stack,
-            evidence(it, report.numbers),
+            evidence(it),
         )
         for it, report in chosen
     ]

@@ -28,7 +28,7 @@ from reducer.recording.file import Recording, read
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Runner, Settings
 from reducer.runner.target import Device
-from reducer.symptoms.observation import Observation
+from reducer.symptoms.observation import SLOW, Observation
 
 DEVICE_CHECK = "import torch\ntorch.ones(1, device={kind!r}).sum().item()\n"
 RECORDED_SECONDS = 5.0  # stands for the time of a run, in the first candidates' timeout
@@ -89,7 +89,7 @@ class Input:
             request.wanted.hang or request.timeout,
             seed=resumed.seed if resumed else request.settings.seed,
         )
-        job = replace(job, watch=("numbers",), values_to=values_to)
+        job = replace(job, watch=("steps",), values_to=values_to, stays_after=SLOW)
         deadline = request.deadline and request.deadline + FIRST_RUN_OVERRUN
         observer = Observer(runner, request.wanted, job, deadline, self.ui)
         observer.on_started = on_started

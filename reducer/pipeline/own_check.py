@@ -18,7 +18,7 @@ from reducer.compare.runs import Runs, Subject
 from reducer.compare.sources import Source
 from reducer.compare.within import Rounding, Within
 from reducer.errors import NoFailure
-from reducer.experiments.intervention import Intervention
+from reducer.lab.intervention import Intervention
 from reducer.pipeline import checking
 from reducer.pipeline.observe import Observer
 from reducer.pipeline.parted import Parted

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from reducer import symptoms
 from reducer.errors import NoFailure
-from reducer.experiments.conviction import convict
-from reducer.experiments.trial import QUICK_ORIGINAL, Trial
+from reducer.experiments.search import Search
 from reducer.pipeline import conclusion, environment
+from reducer.pipeline.experimenting import Experimenting, on_recorded_calls
 from reducer.pipeline.explanation import explain
 from reducer.pipeline.facts import facts_of
 from reducer.pipeline.first_run import FirstRun
@@ -21,11 +21,6 @@ from reducer.runner.runner import Runner
 from reducer.search.oracle import Oracle, OutOfTime
 from reducer.search.signature import Signature
 from reducer.search.verification import without_secrets
-
-LONGEST_ORIGINAL, LONGEST_WITHOUT_A_FIX = 300, 15  # seconds; a slower one is not experimented on
-TRAINING_WITHOUT_A_FIX = (
-    4  # seconds of those; imports are paid once, and training in every experiment
-)
 
 
 class Reduction:
@@ -53,11 +48,12 @@ class Reduction:
 
     def run(self) -> Result:
         self._prepare()
-        is_late = self._experiments_last()
+        experimenting = self._experimenting()
         try:
             try:
-                if not is_late:
-                    self._convict()
+                if experimenting is not None:
+                    self._convicted(experimenting.early())
+                self.first.runner.end_what_stays()
                 self._announce()
                 self.shrinking.run()
             except OutOfTime:
@@ -66,18 +62,22 @@ class Reduction:
         except KeyboardInterrupt:
             self.conclude(complete=False)
             raise
-        if is_late and self.state.conviction is None:
-            self._convict()
+        if experimenting is not None and self.state.conviction is None:
+            self._convicted(experimenting.late())
             result = self._written(
                 conclusion.with_conviction(result, self.conviction, self.request.fix)
             )
         return result
 
-    def _experiments_last(self) -> bool:
-        """A result should not wait for a slow experiment, unless it may leave no time for one."""
-        seconds, deadline = self.observation.seconds, self.request.deadline
-        has_time_for_both = deadline is not None and deadline - time.monotonic() > 2 * seconds
-        return seconds > QUICK_ORIGINAL and not has_time_for_both
+    def _experimenting(self) -> Experimenting | None:
+        """Where the failure comes and goes under one seed, any change might seem to cure it."""
+        request, state = self.request, self.state
+        if state.conviction is not None or self.input.recording or self.observation.is_racy:
+            return None
+        search = Search(
+            self.first.runner, self.observation, state.original, request.wanted, request.deadline
+        )
+        return Experimenting(search, request, self.ui)
 
     @property
     def conviction(self) -> Conviction:
@@ -104,6 +104,7 @@ class Reduction:
         best = self._still_failing(state.best)
         self.shrinking = Shrinking(oracle, best, request.choices, self._save)
         self.shrinking.descent.began = self.began
+        self.shrinking.on_flat = self._on_flat
         self._save_state(best)
 
     def _signature(self) -> Signature:
@@ -112,25 +113,15 @@ class Reduction:
             finding, self.state.original, self.request.wanted, self.state.request["--match"]
         )
 
-    def _convict(self) -> None:
-        request, observation = self.request, self.observation
-        if self.state.conviction is not None or self.input.recording is not None:
-            return
-        if not observation.is_racy:
+    def _on_flat(self, flat: Program) -> None:
+        if self.input.recording is not None and self.state.conviction is None:
             self.ui.stage("experimenting")
-            trial = Trial(
-                self.first.runner,
-                observation,
-                self.state.original,
-                request.wanted,
-                request.deadline,
-            )
-            is_brief = (
-                observation.seconds <= LONGEST_WITHOUT_A_FIX
-                and trial.original.seconds <= TRAINING_WITHOUT_A_FIX
-            )
-            may_run = observation.seconds <= LONGEST_ORIGINAL if request.fix else is_brief
-            self.state = replace(self.state, conviction=convict(trial, may_run))
+            found = on_recorded_calls(self.oracle, flat, self.request.deadline)
+            self.state = replace(self.state, conviction=found)
+            self.ui.convicted(found)
+
+    def _convicted(self, conviction: Conviction | None) -> None:
+        self.state = replace(self.state, conviction=conviction)
         if self.shrinking.descent.best is self.state.original:
             self.oracle.use(self._signature())
             self.shrinking.descent.facts = facts_of(self.oracle)

@@ -44,6 +44,7 @@ class Shrinking:
         self.oracle, self.choices, self.ui = oracle, choices, oracle.ui
         self.descent = Descent(oracle, program, facts_of(oracle), self.ui)
         self.checkpoints = Checkpoints(self.descent, save)
+        self.on_flat: Callable[[Program], None] = lambda flat: None  # of a recording's calls
 
     def run(self) -> None:
         descent, oracle = self.descent, self.oracle
@@ -101,6 +102,7 @@ class Shrinking:
                 "the recorded calls do not fail here; try the torch and device that they were recorded on",
                 "differs",
             )
+        self.on_flat(self.descent.current)
         self.ui.stage("shrinking")
         self.descent.back_out_to(self.descent.current)
         self.checkpoints.confirmed = [self.descent.current]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from reducer.experiments.base import package_of
+from reducer.experiments.scene import package_of
 from reducer.program.program import Program
 from reducer.program.size import IMPORTED
 from reducer.program.text import CHECK

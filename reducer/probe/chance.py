@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import random
 import sys
@@ -52,6 +53,27 @@ def seed_apart(names: Iterable[str]) -> None:
 
 def has_drawn() -> bool:
     return any(STATES[name](sys.modules[name]) != state for name, state in _at_start.items())
+
+
+def saved_generator(thing: Any) -> Callable[[], Any] | None:
+    """What puts it back into its present state. None if it is no random generator."""
+    kind, numpy = type(thing), sys.modules.get("numpy.random")
+    if kind is random.Random:
+        return functools.partial(thing.setstate, thing.getstate())
+    if kind is sys.modules["torch"].Generator or kind is getattr(numpy, "RandomState", None):
+        return functools.partial(thing.set_state, thing.get_state())
+    if kind is getattr(numpy, "Generator", None):
+        return functools.partial(setattr, thing.bit_generator, "state", thing.bit_generator.state)
+    return None
+
+
+def saved_global_generators() -> list[Callable[[], Any]]:
+    torch = sys.modules["torch"]
+    generators = [random._inst, torch.default_generator]
+    generators.append(getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None))
+    if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+        generators += torch.cuda.default_generators
+    return [restore for restore in map(saved_generator, generators) if restore is not None]
 
 
 def stir_heap(number: int) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 import gc
 import importlib.machinery
 import linecache
@@ -23,25 +25,52 @@ def _compiled(path: str, source: str) -> types.CodeType:
     return compile(source, path, "exec", dont_inherit=True)
 
 
-def _swap_functions(path: str, source: str) -> None:
-    """For a module that the server has loaded already: each function gets its edited code."""
+def _functions_of(path: str) -> list[types.FunctionType]:
+    is_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()
+    found = [thing for thing in gc.get_objects() if type(thing) is types.FunctionType]
+    if is_frozen:
+        gc.freeze()
+    return [function for function in found if function.__code__.co_filename == path]
+
+
+def _swap_functions(path: str, source: str, functions: list[types.FunctionType]) -> bool:
+    """Give each function its edited code. False if one cannot take it."""
     with open(path, "rb") as file:
         old = compile(file.read(), path, "exec", dont_inherit=True)
     edited = collections.defaultdict(list)
     for name, code in _codes(_compiled(path, source)):
         edited[name].append(code)
     new = {
-        (it.co_name, it.co_firstlineno): edited[name].pop(0)
-        for name, it in _codes(old)
+        (code.co_name, code.co_firstlineno): edited[name].pop(0)
+        for name, code in _codes(old)
         if edited[name]
     }
-    gc.unfreeze()
-    functions = [it for it in gc.get_objects() if type(it) is types.FunctionType]
-    gc.freeze()
-    for function in (it for it in functions if it.__code__.co_filename == path):
+    are_swapped = True
+    for function in functions:
         twin = new.get((function.__code__.co_name, function.__code__.co_firstlineno))
         if twin is not None and twin.co_freevars == function.__code__.co_freevars:
             function.__code__ = twin
+        elif twin is not None:
+            are_swapped = False
+    return are_swapped
+
+
+_functions_at_first = functools.lru_cache(maxsize=None)(_functions_of)
+
+
+@contextlib.contextmanager
+def swapped(sources: dict[str, str]) -> Iterator[bool]:
+    """Within the block, these files' functions run their edited code. Yields whether all can."""
+    functions = {path: _functions_at_first(path) for path in sources}
+    before = [(function, function.__code__) for each in functions.values() for function in each]
+    try:
+        yield all(_swap_functions(path, sources[path], functions[path]) for path in sources)
+    finally:
+        for function, code in before:
+            function.__code__ = code
+        for path in sources:
+            linecache.cache.pop(path, None)
 
 
 def install(patches: dict[str, str]) -> None:
@@ -61,4 +90,4 @@ def install(patches: dict[str, str]) -> None:
     for path in {getattr(it, "__dict__", {}).get("__file__") for it in list(sys.modules.values())}:
         source = source_of(path) if isinstance(path, str) else None
         if source is not None:
-            _swap_functions(str(path), source)
+            _swap_functions(str(path), source, _functions_of(str(path)))

@@ -14,7 +14,7 @@ import sys
 import time
 import traceback
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Callable, NoReturn
+from typing import TYPE_CHECKING, Any, Callable, Iterator, NoReturn, Sequence
 
 from . import PACKAGE, chance, effects, errors, frames, imports, notes, patches, threads
 from .sandbox import closed_input, extensions, guard
@@ -34,6 +34,13 @@ instruments: Instruments | None = None
 _finishers: list[Callable[[Report], None]] = []  # each adds what it saw to the report
 _known_modules: set[str] = set()
 _reported_by: set[int] = set()
+_stays_in: dict[int, Callable[[int], None]] = {}  # by process
+_exit_status = [0]
+_is_in_a_step = [False]
+
+
+class StepStopped(BaseException):
+    """Ends a step that is run again, where a whole run would end its process."""
 
 
 def start(given: Request, is_main: bool) -> None:
@@ -76,6 +83,10 @@ def start(given: Request, is_main: bool) -> None:
         watcher = importlib.import_module(f"{PACKAGE}.watch.{name}")
         watcher.start()
         _finishers.extend([watcher.finish] if hasattr(watcher, "finish") else [])
+    if job.stays_after is not None and job.level == "calls" and is_main:
+        staying = importlib.import_module(f"{PACKAGE}.again.staying")
+        staying.start()
+        _stays_in[os.getpid()] = staying.stay
 
 
 def _note_signals(folder: str) -> None:
@@ -124,10 +135,15 @@ def _report_on_the_way_out() -> None:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
+            stay_if_asked(1)
             os._exit(1)
 
+    def on_exit() -> None:
+        report(None)
+        stay_if_asked(_exit_status[0])
+
     sys.excepthook = on_error
-    atexit.register(report, None)
+    atexit.register(on_exit)
 
 
 def _report_on_exits() -> None:
@@ -136,6 +152,7 @@ def _report_on_exits() -> None:
     def on_exit(code: Any = None) -> Any:
         if code and sys.exc_info()[1] is not None:
             report(sys.exc_info()[1])
+        _exit_status[0] = code if isinstance(code, int) else int(code is not None)
         leave(code)
 
     sys.exit = on_exit
@@ -167,28 +184,34 @@ def wanted(error: BaseException | None) -> BaseException | None:
     return errors.containing(request.place.error, error)
 
 
-def collect(error: BaseException | None) -> None:
-    """Fill in `findings`."""
-    global ending_error
-    ending_error = error
-    findings.time, scratch = time.time(), os.path.dirname(request.place.folder)
-    findings.modules = imports.library_modules(_known_modules, scratch)
+def describe_ending(
+    error: BaseException | None, more: Sequence[Callable[[Report], None]] = ()
+) -> None:
+    """Add the error to `findings`, with what the watchers and the instruments have seen."""
+    findings.time, findings.libraries = time.time(), frames.libraries
     findings.error = errors.describe(error) if error is not None else None
     try:
         with instruments.unseen() if instruments else contextlib.nullcontext():
-            for finish in _finishers:
+            for finish in (*_finishers, *more):
                 finish(findings)
         if instruments is not None:
             instruments.finish(findings, wanted(error))
         observed(draws_at_random=chance.has_drawn() or bool(findings.behaviour.devices))
     except Exception:
         findings.probe_error = traceback.format_exc()
-    findings.libraries = frames.libraries
+
+
+def collect(error: BaseException | None) -> None:
+    """Fill in `findings`."""
+    scratch = os.path.dirname(request.place.folder)
+    findings.modules = imports.library_modules(_known_modules, scratch)
+    describe_ending(error)
     findings.versions = imports.versions_of(path.split(os.sep)[0] for path in frames.libraries)
 
 
 def report(error: BaseException | None) -> None:
     """Write this process's report. Only its first one counts."""
+    global ending_error
     job, folder = request.job, request.place.folder
     has_nothing = job.is_bystander and (instruments is None or (error is None and not job.watch))
     if os.getpid() in _reported_by or not folder or has_nothing:
@@ -199,9 +222,10 @@ def report(error: BaseException | None) -> None:
         sys.settrace(None)
         gc.disable()  # The process is about to end, and each collection would walk the whole record.
     findings.is_main = os.environ.get(PID_VARIABLE) == str(os.getpid())
+    ending_error = wanted(error) or error
 
     def write() -> None:
-        collect(wanted(error) or error)
+        collect(ending_error)
         if not (job.is_bystander and job.level == "bare" and job.watch == ("ranks",)):
             write_findings()  # A light recording is made of journals alone.
 
@@ -224,8 +248,35 @@ def write_findings() -> None:
         print(f"reduce: the record could not be written: {error.strerror}", file=sys.stderr)
 
 
+def stay_if_asked(status: int) -> None:
+    """The report is written. A process that stays for experiments does not come back from this."""
+    stay = _stays_in.pop(os.getpid(), None)
+    if stay is not None:
+        with contextlib.suppress(Exception):  # Whole runs are still possible.
+            stay(status)
+
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[None]:
+    """Within the block, `stop` ends the block and not the process."""
+    _is_in_a_step[0] = True
+    try:
+        yield
+    except StepStopped:
+        findings.was_stopped = True
+    finally:
+        _is_in_a_step[0] = False
+
+
+def stop_the_step() -> None:
+    if _is_in_a_step[0]:
+        raise StepStopped
+
+
 def stop(error: BaseException | None = None) -> NoReturn:
     """End the program here: the run has shown what it was for."""
+    stop_the_step()
     findings.was_stopped = error is None
     report(error)
+    stay_if_asked(0 if error is None else 1)
     os._exit(0 if error is None else 1)

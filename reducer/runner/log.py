@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import threading
+import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -35,6 +37,12 @@ class RunLog:
 
     def ended(self, number: int, purpose: str, seconds: float) -> None:
         self._append({"run": number, "purpose": purpose, "seconds": round(seconds, 3)})
+
+    @contextlib.contextmanager
+    def timed(self, purpose: str) -> Iterator[None]:
+        number, began = self.started(purpose), time.monotonic()
+        yield
+        self.ended(number, purpose, time.monotonic() - began)
 
     def remove(self) -> None:
         if self.path is not None:

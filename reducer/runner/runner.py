@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,6 +29,7 @@ from reducer.runner.confinement import Confinement
 from reducer.runner.log import RunLog
 from reducer.runner.outcome import GPU_CROWDED, PORT_TAKEN, Outcome, read_outcome, read_progress
 from reducer.runner.server import Server, ServerLost, start_servers
+from reducer.runner.stayed import Stayed
 from reducer.runner.workspace import Workspace, remove_tree
 
 GIGABYTE = 1 << 30
@@ -118,6 +119,7 @@ class Runner:
         self._lock, self._gathering = threading.Lock(), threading.Lock()
         self._tickets: dict[int, Ticket] = {}
         self._closed = False
+        self.stayed: Stayed | None = None  # the latest run that was asked to, and did
 
     def warm_up(self, modules: list[str]) -> None:
         self.learn(modules)
@@ -158,6 +160,8 @@ class Runner:
         self.disk_limit = max(self.disk_limit, HEADROOM * disk)
 
     def submit(self, program: Program, job: Job, purpose: str) -> Ticket:
+        if job.is_original or job.takes_turns:  # It may need all of the memory, or the port.
+            self.end_what_stays()
         ticket = Ticket()
         self._tickets[id(ticket)] = ticket
         ticket.future = self._pool.submit(self._run_with_retries, program, job, purpose, ticket)
@@ -172,6 +176,7 @@ class Runner:
             ticket.cancel()
 
     def close(self) -> None:
+        self.end_what_stays()
         with self._lock:
             self._closed = True
         for server in self._started:
@@ -273,7 +278,7 @@ class Runner:
         self, server: Server, program: Program, job: Job, purpose: str, ticket: Ticket
     ) -> Outcome:
         folder = self.scratch / str(next(self._numbers))
-        root = folder / "w"
+        root, stays = folder / "w", False
         try:
             target.make_temporary_folder(folder / "t", self.caches)
             cwd = self.workspace.lay_out(program, root, self._overlays_project(program))
@@ -296,10 +301,33 @@ class Runner:
                 written.keep(
                     request.place, laid_out, Path(job.output_to), self.settings.allow_write
                 )
+            if ending.stays:
+                self.stayed, stays = Stayed(folder, cwd, root, self._lend(server, folder)), True
             return outcome
         finally:
             ticket.server = None
+            if not stays:
+                remove_tree(folder)
+
+    def _lend(self, server: Server, folder: Path) -> Callable[[], None]:
+        """Leave a server to the run that stays on it. Returns what ends that run."""
+        key = next(key for key, known in self._servers.items() if known is server)
+        del self._servers[key]
+
+        def take_back() -> None:
+            server.send(CANCEL)
+            with contextlib.suppress(ServerLost):
+                server.receive(Ending)
+                if self._servers.setdefault(key, server) is not server:
+                    server.close()
             remove_tree(folder)
+
+        return take_back
+
+    def end_what_stays(self) -> None:
+        stayed, self.stayed = self.stayed, None
+        if stayed is not None:
+            stayed.end()
 
     def _overlays_project(self, program: Program) -> bool:
         return self.confinement.overlays and program.data is None
@@ -364,6 +392,8 @@ class Runner:
             patches={path: it.string for path, it in program.patches.items()} or None,
             owns_imports=self.repository is not None,
             replaced=() if confinement.overlays else replaced,
+            withheld=tuple(path for path in self._allowed(job) if path not in self._allowed(Job())),
+            trusts_copies=settings.trust_copies,
             reaches_services=is_trusted,
             uses_ports=not program.is_flat or "distributed" in program.code,
             python_only=not (confinement.stops_native_code or is_trusted or program.is_flat),

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from reducer.probe.wire.job import Job
 from reducer.symptoms.base import Finding
 
+SLOW = 20.0  # seconds; a program that fails later is experimented on in its failing step
+
 
 @dataclass
 class Observation:
@@ -32,8 +34,15 @@ class Observation:
     def stopping(self, job: Job) -> Job:
         """For a patched or helped original, which must not go on to what follows the failure."""
         calls, alarm = self.finding.trace.calls, self.finding.alarm
-        numbers = self.finding.report.numbers
-        passes = numbers.passes if numbers else calls[-1].step if calls else 0
+        passes = self.finding.report.passes
+        if passes is None:
+            passes = calls[-1].step if calls else 0
         if alarm and self.finding.symptom != "raises":
             passes = alarm.step * (not alarm.places)  # A habit of the loop is there from its start.
-        return replace(job, past_failure=passes, known_effects=tuple(self.effects), is_first=False)
+        return replace(
+            job,
+            past_failure=passes,
+            known_effects=tuple(self.effects),
+            is_first=False,
+            stays_after=None,
+        )

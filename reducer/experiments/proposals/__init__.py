@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from reducer.experiments.base import Experiment, Scene
 from reducer.experiments.proposals import (
     cuts,
     functions,
@@ -17,11 +16,13 @@ from reducer.experiments.proposals import (
     values,
     writes,
 )
+from reducer.experiments.scene import Scene
+from reducer.lab.change import Change
 
 MODULES = (history, writes, functions, cuts, values, operands, shapes, needless, state, updates)
 
 
-def experiments_for(scene: Scene) -> Iterator[Experiment]:
+def changes_for(scene: Scene) -> Iterator[Change]:
     """Where two cures disturb equally little and blame one line, the earlier is taken."""
     for module in MODULES:
         yield from (it for it in module.propose(scene) if it.blames)

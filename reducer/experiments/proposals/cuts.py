@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reducer.experiments import edits
-from reducer.experiments.base import Experiment, Scene, package_of, users_part
-from reducer.experiments.intervention import Intervention
+from reducer.experiments.scene import Scene, laid_also_at, package_of, users_part
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call, Stack, Use
 from reducer.trace import cuts
 
@@ -46,7 +47,7 @@ def _blamed(scene: Scene, stack: Stack, subject: Use | None) -> Stack:
     return stack if is_its_own else users_part(stack)
 
 
-def _reconnections(scene: Scene, cut: Call, subject: Use | None) -> Iterator[Experiment]:
+def _reconnections(scene: Scene, cut: Call, subject: Use | None) -> Iterator[Change]:
     if cut.is_backward and cut.flag("create_graph"):  # Its result is a constant, and no cut.
         return
     if scene.finding.detail("form") == "closure":
@@ -57,41 +58,40 @@ def _reconnections(scene: Scene, cut: Call, subject: Use | None) -> Iterator[Exp
             "the Function of {} run under plain autograd",
             Intervention(cut, "derived"),
         )
-        yield Experiment(
-            cut.stack, change, advice, cut, intervention=derived, keeps="first loss", is_crude=True
-        )
+        yield Change(cut.stack, change, advice, cut, intervention=derived)
         return
     switch = () if cut.mode.grad else scene.trace.sites[cut.switched].stack
     place = switch or cut.stack
     advice = "Leave autograd on for that part." if switch else ADVICE.get(cut.name, GENERAL)
-    base = Experiment(
+    base = Change(
         _blamed(scene, place, subject),
         "the gradient let through {}",
         advice,
         cut,
-        effect=EFFECT,
-        keeps="first loss",
+        purpose=EFFECT,
     )
+    in_library: list[Stack] = []
     if base.blames != place:
         base = replace(base, advice="That call passes no gradients. Use a form of it that does.")
         # A function that runs without autograd says what it is for. One `detach` may be a slip.
-        base = replace(base, rivals=(place,) * (not switch and cut.name in ("detach", "data")))
+        if not switch and cut.name in ("detach", "data"):
+            in_library.append(place)
     elif switch:
         yield from scene.edits(
-            replace(base, change="autograd left on at {}", remedy="leave autograd on"),
+            replace(base, words="autograd left on at {}", remedy="leave autograd on"),
             switch,
             edits.with_autograd,
         )
     elif cut.name == "checkpoint":
         fix = replace(
             base,
-            change="the checkpoint at {} not reentrant",
+            words="the checkpoint at {} not reentrant",
             remedy="use the non-reentrant checkpoint",
         )
         yield from scene.edits(fix, place, edits.anywhere("checkpoint", use_reentrant="False"))
     elif cut.is_backward:
         fix = replace(
-            base, change="`create_graph=True` at {}", remedy="differentiate the gradient too"
+            base, words="`create_graph=True` at {}", remedy="differentiate the gradient too"
         )
         yield from scene.edits(fix, place, edits.with_keywords("grad", create_graph="True"))
     elif cut.name in REMOVED and cut.kind != "set":
@@ -99,18 +99,20 @@ def _reconnections(scene: Scene, cut: Call, subject: Use | None) -> Iterator[Exp
         is_baseline = any(it.name.strip("_") in ("sub", "rsub") for it in takers)  # Cut on purpose.
         name = f"`{cut.name.strip('_')}`"
         fix = replace(
-            base, change=f"{name} removed from {{}}", remedy="" if is_baseline else f"remove {name}"
+            base, words=f"{name} removed from {{}}", remedy="" if is_baseline else f"remove {name}"
         )
         yield from scene.edits(fix, place, edits.without_cut)
     elif cut.name in ("tensor", "as_tensor"):
         yield from scene.edits(
-            replace(base, change="the tensor of {} stacked", remedy="stack the parts"),
+            replace(base, words="the tensor of {} stacked", remedy="stack the parts"),
             place,
             edits.stacked,
         )
     if cut.mode.grad and any(not it.tensor.is_discrete for it in cut.outputs):
-        yield replace(base, intervention=Intervention(cut, "reconnected"))
-    yield replace(base, intervention=Intervention(cut, "connected"), is_crude=True)
+        yield from laid_also_at(
+            replace(base, intervention=Intervention(cut, "reconnected")), in_library
+        )
+    yield from laid_also_at(replace(base, intervention=Intervention(cut, "connected")), in_library)
 
 
 def _cuts(scene: Scene) -> tuple[list[Call], Use | None]:
@@ -138,7 +140,7 @@ def _cuts(scene: Scene) -> tuple[list[Call], Use | None]:
     return [*filter(None, [trace.marked("cut")]), *found], subject
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     found, subject = _cuts(scene)
     masks = [
         it
@@ -156,14 +158,8 @@ def propose(scene: Scene) -> Iterator[Experiment]:
                 "Leave at least one parameter that the loss depends on with `requires_grad=True`."
             )
             skipped, asked = Intervention(frozen, "skipped"), scene.failing.stack
-            yield Experiment(
-                users_part(frozen.stack),
-                "nothing frozen at {}",
-                advice,
-                frozen,
-                intervention=skipped,
-                is_crude=True,
-                # A library that asks for the gradient of a frozen tensor may be the one at fault.
-                rivals=(asked,)
-                * bool(scene.failing.kind == "grad" and asked and not asked[0].is_users),
-            )
+            words = "nothing frozen at {}"
+            change = Change(users_part(frozen.stack), words, advice, frozen, intervention=skipped)
+            # A library that asks for the gradient of a frozen tensor may be the one at fault.
+            is_a_librarys = scene.failing.kind == "grad" and asked and not asked[0].is_users
+            yield from laid_also_at(change, [asked] if is_a_librarys else [])

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reducer.experiments import edits, mutations
-from reducer.experiments.base import Experiment, Scene, users_part
-from reducer.experiments.intervention import Intervention
+from reducer.experiments.scene import Scene, laid_also_at, users_part
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.job import Job
 from reducer.probe.wire.trace import Call, Stack
 from reducer.program.text import Edit
@@ -36,7 +37,7 @@ def _returns(method: Node) -> list[Node]:
     ]
 
 
-def _in_forward_precision(scene: Scene, function: Call, defined: Stack) -> Iterator[Experiment]:
+def _in_forward_precision(scene: Scene, function: Call, defined: Stack) -> Iterator[Change]:
     device = function.mode.autocast[0] if function.mode.autocast else "cpu"
 
     def decorate(method: Node) -> edits.Proposals:
@@ -56,12 +57,12 @@ def _in_forward_precision(scene: Scene, function: Call, defined: Stack) -> Itera
 
     advice = "Decorate its forward with `torch.amp.custom_fwd` and its backward with `torch.amp.custom_bwd`."
     effect = "Its backward now runs in the same precision as its forward."
-    fix = Experiment(
+    fix = Change(
         scene.finding.stack,
         "{} run under the forward pass's autocast",
         advice,
         function,
-        effect=effect,
+        purpose=effect,
     )
     yield from scene.edits(
         replace(fix, remedy="add `custom_fwd` and `custom_bwd`", is_at_import=True),
@@ -72,7 +73,7 @@ def _in_forward_precision(scene: Scene, function: Call, defined: Stack) -> Itera
 
 def _with_nones(
     scene: Scene, function: Call, method: Node, defined: Stack, wanted: int, given: int
-) -> Iterator[Experiment]:
+) -> Iterator[Change]:
     def propose(method: Node) -> edits.Proposals:
         values = (it["value"] for it in _returns(method))
         yield [it.becomes(it.bare + it.own(", None" * (wanted - given))) for it in values]
@@ -83,7 +84,7 @@ def _with_nones(
     )
     advice = "Return one value for each argument of `forward`: its gradient, or `None`."
     for statement in _returns(method)[-1:]:
-        test = Experiment(
+        test = Change(
             scene.frame_of(statement, defined),
             "{} returning a value for each input",
             advice,
@@ -94,7 +95,7 @@ def _with_nones(
         )
 
 
-def _corrections(scene: Scene, function: Call, method: Node, defined: Stack) -> list[Experiment]:
+def _corrections(scene: Scene, function: Call, method: Node, defined: Stack) -> list[Change]:
     """One run tries every small change on the inputs that the Function really got."""
     changes = list(mutations.of(method))
     start = method.start + method.code.index("def ")
@@ -114,15 +115,14 @@ def _corrections(scene: Scene, function: Call, method: Node, defined: Stack) -> 
         by_line.setdefault(text.string.count("\n", 0, change.start) + 1, change)
     effect = "The Function's gradient now agrees with finite differences."
     return [
-        Experiment(
+        Change(
             (defined[0]._replace(line=line), *defined[1:]),
             "{} corrected",
             ADVICE,
             function,
             scene.program.with_text(defined[0].path, text.edited([change])),
             remedy="correct the backward",
-            effect=effect,
-            keeps="first loss",
+            purpose=effect,
         )
         for line, change in list(by_line.items())[:MOST_LINES]
     ]
@@ -161,24 +161,23 @@ def _returning_none(function: Call, method: Node) -> list[Node]:
     )
 
 
-def _replaced(scene: Scene, function: Call, method: Node, defined: Stack) -> Experiment:
-    raised = [it for it in [scene.finding.stack] if it and it[0][::2] == defined[0][::2]]
+def _replaced(scene: Scene, function: Call, method: Node, defined: Stack) -> Iterator[Change]:
+    """All of its statements go, so that singles one out only if it has no other."""
+    raised = [
+        stack for stack in [scene.finding.stack] if stack and stack[0][::2] == defined[0][::2]
+    ]
     nones = [] if scene.finding.symptom == "raises" else _returning_none(function, method)
-    lines = (
-        raised
-        or [scene.frame_of(it, defined) for it in nones or _computing(method)][:MOST_LINES]
-        or [defined]
-    )
-    return Experiment(
-        lines[0],
+    statements = (scene.frame_of(each, defined) for each in (*nones, *_computing(method)))
+    by_line = {stack[0].line: stack for stack in (*raised, *statements)}
+    first, *others = list(by_line.values())[:MOST_LINES] or [defined]
+    change = Change(
+        first,
         "the backward around {} replaced by the derivative of its forward",
         "Return a gradient there for each input that needs one." if nones else ADVICE,
         function,
         intervention=Intervention(function, "derived"),
-        keeps="first loss",
-        is_crude=True,
-        rivals=tuple(lines[1:]),
     )
+    return laid_also_at(change, others)
 
 
 def _function(scene: Scene) -> Call | None:
@@ -202,7 +201,7 @@ def _function(scene: Scene) -> Call | None:
     return None if is_elsewhere else scene.forward
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     function = _function(scene)
     if (form := scene.finding.detail("form")) in ASSUMED and (
         call := scene.trace.marked("culprit")
@@ -211,13 +210,12 @@ def propose(scene: Scene) -> Iterator[Experiment]:
             "the derivative of {} taken by finite differences",
             f"In place of that input `x`, pass {ASSUMED[form]}.",
         )
-        yield Experiment(
+        yield Change(
             users_part(call.stack),
             change,
             advice,
             call,
             intervention=Intervention(call, "differenced"),
-            keeps="first loss",
         )
     if function is None or not function.definitions.get("backward"):
         return
@@ -229,7 +227,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
     if "once_differentiable" in scene.message:
         advice = "Write that backward in differentiable torch calls and remove the mark, or take the gradient another way."
         for mark in (it for it in method.all("decorators") if "once_differentiable" in it.code):
-            test = Experiment(
+            test = Change(
                 scene.frame_of(mark, defined), "{} removed", advice, function, is_at_import=True
             )
             yield from scene.edits(test, defined, lambda _, mark=mark: [[mark.removed()]])  # type: ignore[misc]
@@ -245,4 +243,4 @@ def propose(scene: Scene) -> Iterator[Experiment]:
     if (
         is_raised_there or is_short or (scene.finding.alarm and _returning_none(function, method))
     ):  # Else any would be a guess.
-        yield _replaced(scene, function, method, defined)
+        yield from _replaced(scene, function, method, defined)

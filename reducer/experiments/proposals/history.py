@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reducer.experiments import edits, storing
-from reducer.experiments.base import Experiment, Propose, Scene, package_of, users_part
-from reducer.experiments.intervention import Intervention
+from reducer.experiments.scene import Propose, Scene, laid_also_at, package_of, users_part
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call, Stack
 from reducer.program.syntax import replaced_by
 from reducer.program.tree import Node
@@ -49,20 +50,19 @@ def _callers(stack: Stack) -> list[Stack]:
     return [stack[at:] for at in reversed(range(len(stack)))]
 
 
-def _carried(scene: Scene, fork: Fork, base: Experiment) -> Iterator[Experiment]:
-    base = replace(base, keeps="first pass too")  # A step must keep its own history.
+def _carried(scene: Scene, fork: Fork, base: Change) -> Iterator[Change]:
     advice = "Detach that state between steps, outside any inner loop over time."
     if any(it.value == fork.tensor.value for it in scene.roots(fork.freed)):
         advice = "Start that sum from zero again after each backward pass."
         yield replace(
             base,
-            change="what {} keeps cut from its history after each step",
+            words="what {} keeps cut from its history after each step",
             advice=advice,
             intervention=Intervention(fork.second, "old history cut"),
         )
         return
     base = replace(
-        base, change="what {} keeps detached between steps", advice=advice, effect=BETWEEN_STEPS
+        base, words="what {} keeps detached between steps", advice=advice, purpose=BETWEEN_STEPS
     )
     if fork.kept in fork.later:
         yield from scene.edits(
@@ -87,18 +87,17 @@ def _carried(scene: Scene, fork: Fork, base: Experiment) -> Iterator[Experiment]
     yield replace(base, intervention=Intervention(fork.second, "old history cut"))
 
 
-def _stored(scene: Scene, fork: Fork, base: Experiment) -> Iterator[Experiment]:
-    base = replace(base, keeps="first pass too")
+def _stored(scene: Scene, fork: Fork, base: Change) -> Iterator[Change]:
     if scene.is_same_line(fork.first, fork.second):
         advice = "Empty what collects these tensors after each backward pass, or detach them as they are stored."
     else:
         advice = "Detach the tensor where it is stored."
         fix = replace(
             base,
-            change="what {} stores detached",
+            words="what {} stores detached",
             advice=advice,
             remedy="detach the old tensor",
-            effect=BETWEEN_STEPS,
+            purpose=BETWEEN_STEPS,
         )
         yield from scene.edits(fix, base.blames, edits.detached_where_stored)
         yield from scene.edits(
@@ -109,14 +108,13 @@ def _stored(scene: Scene, fork: Fork, base: Experiment) -> Iterator[Experiment]:
     change = "what {} stores cut from its history after each step"
     yield replace(
         base,
-        change=change,
+        words=change,
         advice=advice,
         intervention=Intervention(fork.second, "old history cut"),
-        is_crude=True,
     )
 
 
-def _made_once(scene: Scene, fork: Fork, base: Experiment) -> Iterator[Experiment]:
+def _made_once(scene: Scene, fork: Fork, base: Change) -> Iterator[Change]:
     steps = [it for it in scene.trace.since(fork.freed) if it.kind == "step"]
     stepped = {use.storage for it in steps for use in it.uses}
     is_constant = bool(steps) and stepped.isdisjoint(forks.leaves(scene.graph_of([fork.tensor])))
@@ -124,9 +122,8 @@ def _made_once(scene: Scene, fork: Fork, base: Experiment) -> Iterator[Experimen
     if not is_constant and not forks.is_computed_afresh_too(scene, fork):
         again = replace(
             base,
-            change="what {} keeps computed again in each step",
-            keeps="last loss",
-            effect=FOLLOWS,
+            words="what {} keeps computed again in each step",
+            purpose=FOLLOWS,
         )
         again = replace(
             again,
@@ -138,12 +135,10 @@ def _made_once(scene: Scene, fork: Fork, base: Experiment) -> Iterator[Experimen
     advice = "Detach that tensor if it is a fixed target or an old value. If it should learn, compute it in each step."
     effect = "That tensor no longer sends gradients to what made it."
     fix = replace(
-        base, change="what {} keeps detached", advice=advice, remedy="detach it", effect=effect
+        base, words="what {} keeps detached", advice=advice, remedy="detach it", purpose=effect
     )
     yield from scene.edits(fix, base.blames, edits.on_result(".detach()"))
-    yield replace(
-        fix, remedy="", intervention=Intervention(fork.second, "old history cut"), is_crude=True
-    )
+    yield replace(fix, remedy="", intervention=Intervention(fork.second, "old history cut"))
 
 
 def _is_a_weight(fork: Fork) -> bool:
@@ -163,8 +158,8 @@ def _places(scene: Scene, call: Call) -> list[Stack]:
     return [call.stack] if is_own else _callers(users_part(call.stack))[:2]
 
 
-def _two_losses(scene: Scene, fork: Fork, failing: Call, base: Experiment) -> Iterator[Experiment]:
-    base, uses = replace(base, agrees_in="first step"), []
+def _two_losses(scene: Scene, fork: Fork, failing: Call, base: Change) -> Iterator[Change]:
+    uses = []
     for which, call in (("first", fork.first), ("second", fork.second)):
         for stack in _places(scene, call) if not call.is_backward else ():
             advice = f"Give the {which} loss a detached copy of that tensor."
@@ -173,9 +168,9 @@ def _two_losses(scene: Scene, fork: Fork, failing: Call, base: Experiment) -> It
                 base,
                 blames=stack,
                 call=call,
-                change="{} given a detached copy",
+                words="{} given a detached copy",
                 advice=advice,
-                effect=effect,
+                purpose=effect,
             )
             found = list(
                 scene.edits(
@@ -192,27 +187,23 @@ def _two_losses(scene: Scene, fork: Fork, failing: Call, base: Experiment) -> It
     first, second = (
         forks.leaves(scene.graph_of(scene.roots(it))) - shared for it in (fork.freed, failing)
     )
-    numbers = scene.finding.report.numbers
     has_stepped = any(it.kind == "step" for it in scene.trace.since(fork.freed))
-    # Keeping the graph agrees with the reference by its nature, so that agreement proves nothing.
-    is_open = (
-        has_stepped or first & second or _is_a_weight(fork) or (numbers and numbers.optimizers > 1)
-    )
+    has_two_optimizers = scene.finding.report.optimizers > 1
+    # Then one loss may not be meant to train what both share, and a kept graph would hide that.
+    is_open = has_stepped or first & second or _is_a_weight(fork) or has_two_optimizers
     keep = replace(
         base,
         blames=fork.freed.stack,
-        change="the graph kept at {}",
+        words="the graph kept at {}",
         advice="Add the two losses and run backward once, or pass `retain_graph=True` to the first pass.",
         remedy="keep the graph for the second pass",
-        is_crude=True,
-        rivals=tuple(uses) if is_open else (),
     )
-    yield from scene.edits(
-        keep, fork.freed.stack, edits.with_keywords(fork.freed.name, retain_graph="True")
-    )
+    kept = edits.with_keywords(fork.freed.name, retain_graph="True")
+    for change in scene.edits(keep, fork.freed.stack, kept):
+        yield from laid_also_at(change, uses if is_open else ())
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     # `retain_graph=True` in a training loop turns a second backward into the error about a write.
     was_retained = "modified by an inplace operation" in scene.message
     if not (was_retained or re.search("through the graph a second time", scene.message)):
@@ -223,22 +214,19 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         return
     state = forks.renewal(scene, fork)
     fork = forks.at_the_crossing(scene, state[0]) if state else fork
-    reference = "copy_saved" if was_retained else "retain_graph"
-    base = Experiment(
-        storing.line_that_keeps(scene, fork.kept), "", call=fork.kept, reference=reference
-    )
+    base = Change(storing.line_that_keeps(scene, fork.kept), "", call=fork.kept)
     if state:
         yield from _carried(scene, fork, base)
     elif forks.gradient_user(scene, fork):
         advice = "Pass `create_graph=True`. `retain_graph=True` ends the error too, but leaves that term without a gradient."
         effect = "The term that is built from this gradient is now trained too."
-        fix = Experiment(
+        fix = Change(
             fork.freed.stack,
             "`create_graph=True` at {}",
             advice,
             fork.freed,
             remedy="differentiate the gradient too",
-            effect=effect,
+            purpose=effect,
         )
         yield from scene.edits(
             fix, fork.freed.stack, edits.with_keywords("grad", create_graph="True")

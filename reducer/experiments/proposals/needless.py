@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reducer.experiments import edits
-from reducer.experiments.base import Experiment, Propose, Scene
-from reducer.experiments.intervention import Intervention
+from reducer.experiments.scene import Propose, Scene
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call
 from reducer.program.text import Edit
 from reducer.program.tree import Node
@@ -45,14 +46,14 @@ def _negatives_as(number: int) -> Propose:
     return propose
 
 
-def _either_way(scene: Scene, fix: Experiment, stand_ins: list[Propose]) -> Iterator[Experiment]:
+def _either_way(scene: Scene, fix: Change, stand_ins: list[Propose]) -> Iterator[Change]:
     """A value is masked out later if two stand-ins for it give the same losses."""
     variants = (scene.edits(fix, fix.blames, it) for it in stand_ins)
     return (replace(one, alike=other.patched) for one, other in zip(*variants, strict=False))
 
 
-def _masked_later(scene: Scene, call: Call) -> Iterator[Experiment]:
-    fix = Experiment(
+def _masked_later(scene: Scene, call: Call) -> Iterator[Change]:
+    fix = Change(
         call.stack,
         "the negative indices at {} replaced, by any valid one alike",
         "Those entries are masked out later. Replace them before this call.",
@@ -62,18 +63,17 @@ def _masked_later(scene: Scene, call: Call) -> Iterator[Experiment]:
     return _either_way(scene, fix, [_negatives_as(it) for it in (0, 1)])
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     finding, call = scene.finding, scene.failing
     taker = values.first_taker(scene) if finding.symptom == "nan" else None
     if taker and taker.stack and not taker.stack[0].is_users:  # The user may as well mend the data.
         advice = "Those entries are masked out later, which is too late for a NaN. Replace them before this call."
-        fix = Experiment(
+        fix = Change(
             taker.stack,
             "the NaNs that {} takes replaced, by any number alike",
             advice,
             taker,
             remedy="replace the NaNs",
-            keeps="last loss",
         )
         yield from _either_way(
             scene, fix, [edits.on_operands(f".nan_to_num({it})") for it in (0.0, 1.0)]
@@ -84,7 +84,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         advice = (
             "Its result is not needed in the case that fails. Compute it only where it is used."
         )
-        test = Experiment(finding.stack, "{} passed over where it fails", advice, is_crude=True)
+        test = Change(finding.stack, "{} passed over where it fails", advice)
         yield from scene.edits(test, finding.stack, _left_unset)
     elif call and re.search(BAD_INDEX, scene.message):
         if any(
@@ -96,7 +96,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         if any(it.kind == "grad" and it.flag("create_graph") for it in makers):
             advice = "The first derivative is a constant, so the second is zero. Test `requires_grad` before this call."
             zeros = Intervention(call, "zeros for a constant")
-            yield Experiment(
+            yield Change(
                 call.stack, "zeros from {} for a constant", advice, call, intervention=zeros
             )
     elif call and call.kind == "grad" and "not have been used in the graph" in scene.message:
@@ -105,9 +105,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         # In the user's own call, an unused input may be a typo. A library cannot know which are used.
         if any(not it.is_users for it in scene.blamed(made)[:1]):
             advice = "Pass `allow_unused=True`, if the caller's function need not use every input."
-            test = Experiment(
-                call.stack, "unused inputs allowed at {}", advice, call, is_crude=True
-            )
+            test = Change(call.stack, "unused inputs allowed at {}", advice, call)
             yield from scene.edits(
                 test, call.stack, edits.with_keywords("grad", allow_unused="True")
             )
@@ -116,7 +114,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
             "That call has no derivative. Use another, or make it only where no gradient is needed."
         )
         skipped = Intervention(scene.forward, "skipped")
-        yield Experiment(
+        yield Change(
             scene.forward.stack,
             "the call at {} left out",
             advice,

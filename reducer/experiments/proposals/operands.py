@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reducer.experiments import edits
-from reducer.experiments.base import Experiment, Scene, users_part
+from reducer.experiments.scene import Scene, users_part
+from reducer.lab.change import Change
 from reducer.probe.wire.trace import Call, Use
 from reducer.trace import forms
 from reducer.trace.seen import dtype
@@ -76,7 +77,7 @@ def _conversions(scene: Scene, call: Call) -> Iterator[Conversion]:
             yield Conversion(use, use, ".detach()", is_harmless=False)
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     call = scene.forward or scene.failing
     if call is None or call.is_backward or call.kind == "function" or scene.finding.alarm:
         return
@@ -99,9 +100,9 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         )
         if made and at_source:
             yield from scene.edits(
-                Experiment(made, change, advice, maker, remedy=remedy, effect=effect),
+                Change(made, change, advice, maker, remedy=remedy, purpose=effect),
                 made,
                 edits.on_result(it.code),
             )
-        last = Experiment(used, change, advice, call, remedy=remedy, effect=effect, is_crude=True)
+        last = Change(used, change, advice, call, remedy=remedy, purpose=effect)
         yield from scene.edits(last, used, edits.on_operands(it.code))

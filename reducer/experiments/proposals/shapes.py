@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterator
 
 from reducer.experiments import edits
-from reducer.experiments.base import Experiment, Scene
-from reducer.experiments.intervention import Intervention
+from reducer.experiments.scene import Scene, laid_also_at
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
 from reducer.trace import forms
 
 RESHAPES = ("view", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "permute", "t")
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     call = scene.failing
     if (
         call is None
@@ -29,14 +30,14 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         if maker and maker.name in RESHAPES and maker.uses[0].tensor.shape == other.tensor.shape:
             advice = f"Keep the shape {tuple(other.tensor.shape)} there."
             change = f"the `{maker.name}` of {{}} left out"
-            test = Experiment(scene.blamed(maker.stack), change, advice, maker)
+            test = Change(scene.blamed(maker.stack), change, advice, maker)
             yield from scene.edits(test, test.blames, edits.without_method(maker.name))
             # If the other operand may be reshaped just as well, neither line is guilty.
-            yield Experiment(
+            reshaped = Change(
                 scene.blamed(call.stack),
                 "the other operand of {} reshaped",
                 "",
                 call,
                 intervention=Intervention(call, f"shaped {way}"),
-                rivals=(scene.blamed(maker.stack),),
             )
+            yield from laid_also_at(reshaped, [scene.blamed(maker.stack)])

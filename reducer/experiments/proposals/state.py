@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from reducer.experiments import edits, storing
-from reducer.experiments.base import Experiment, Scene, users_part
-from reducer.experiments.intervention import Intervention
+from reducer.experiments.scene import Scene, laid_also_at, users_part
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call, Frame, Stack
 from reducer.trace import ddp
 from reducer.trace.forms import first_difference
@@ -16,7 +17,7 @@ from reducer.trace.forms import first_difference
 NOT_REENTRANT = "Pass `use_reentrant=False` to `checkpoint`."
 
 
-def _leak(scene: Scene, last: Call) -> Iterator[Experiment]:
+def _leak(scene: Scene, last: Call) -> Iterator[Change]:
     keeping = storing.line_that_writes if last.writes else storing.line_that_keeps
     kept = scene.holder_of(last) or keeping(scene, last)
     if (
@@ -28,15 +29,15 @@ def _leak(scene: Scene, last: Call) -> Iterator[Experiment]:
     advice = (
         "Keep `tensor.detach()` or `tensor.item()` there, or update it under `torch.no_grad()`."
     )
-    base = Experiment(kept, "what {} keeps detached", advice, last)
+    base = Change(kept, "what {} keeps detached", advice, last)
     yield from scene.edits(
         replace(base, remedy="keep a detached tensor"), kept, edits.detached_where_stored
     )
-    yield replace(base, intervention=Intervention(last, "without history"), is_crude=True)
+    yield replace(base, intervention=Intervention(last, "without history"))
     # Under `create_graph=True` a gradient has history, and passes it to all that an optimizer keeps.
     reads = (it for it in scene.graph_of(last.uses) if (it.kind, it.name) == ("get", "grad"))
     for read in list({it.stack[:1]: it for it in reads if it.stack}.values())[:2]:
-        fix = Experiment(
+        fix = Change(
             read.stack,
             "the gradient of {} detached",
             "Detach the gradient where it is read.",
@@ -46,7 +47,7 @@ def _leak(scene: Scene, last: Call) -> Iterator[Experiment]:
         yield from scene.edits(fix, read.stack, edits.on_result(".detach()"))
 
 
-def _checkpoints(scene: Scene) -> Iterator[Experiment]:
+def _checkpoints(scene: Scene) -> Iterator[Change]:
     if re.search(
         "ready only once|use_reentrant=True, torch|not compatible with .grad|none of output has",
         scene.message,
@@ -57,7 +58,7 @@ def _checkpoints(scene: Scene) -> Iterator[Experiment]:
             if it.name == "checkpoint" and it.stack
         }
         for call in list(regions.values())[:3]:
-            fix = Experiment(
+            fix = Change(
                 call.stack,
                 "the checkpoint at {} not reentrant",
                 NOT_REENTRANT,
@@ -72,7 +73,7 @@ def _checkpoints(scene: Scene) -> Iterator[Experiment]:
         if owner and differing and owner.stack:
             advice = "Let the function depend only on its arguments: no cache, counter or setting that changes before backward."
             change = "the checkpoint off, so that {} is not run in two ways"
-            yield Experiment(
+            yield Change(
                 users_part(differing.stack),
                 change,
                 advice,
@@ -81,13 +82,12 @@ def _checkpoints(scene: Scene) -> Iterator[Experiment]:
     elif scene.finding.detail("form") == "checkpoint" and (region := scene.trace.marked("culprit")):
         advice = "Leave `preserve_rng_state` on, and let the function depend on nothing that changes before backward."
         setting = scene.line_with(r"preserve_rng_state\W+False")
-        base = Experiment(
+        base = Change(
             setting,
             "the random state kept at {}",
             advice,
             region,
-            keeps="first loss",
-            effect="The gradients change.",
+            purpose="The gradients change.",
         )
         yield from scene.edits(
             replace(base, remedy="keep the random state"),
@@ -97,33 +97,29 @@ def _checkpoints(scene: Scene) -> Iterator[Experiment]:
         yield replace(
             base,
             blames=region.stack,
-            change="no checkpoint at {}",
+            words="no checkpoint at {}",
             intervention=Intervention(region, "called directly"),
-            is_crude=True,
         )
 
 
-def _unused_under_ddp(scene: Scene) -> Iterator[Experiment]:
+def _unused_under_ddp(scene: Scene) -> Iterator[Change]:
     forward, _, unused = ddp.left_out(scene)
     module = scene.module(forward)
     if forward is None or module is None:
         return
     advice = "Pass `find_unused_parameters=True`, or use every parameter in every step."
-    fix = Experiment(
+    fix = Change(
         module.built,
         "DDP told at {} to look for unused parameters",
         advice,
         forward,
         remedy="let DDP find unused parameters",
-        keeps="first loss",  # The last step's gradients were never averaged.
     )
     # One that no step has used may be left out by a slip, which the option would hide.
     made = users_part(scene.trace.sites[unused.site].stack) if unused and not forward.step else ()
-    yield from scene.edits(
-        replace(fix, rivals=(made,) * bool(made)),
-        module.built,
-        edits.with_keywords(ddp.DDP, find_unused_parameters="True"),
-    )
+    told = edits.with_keywords(ddp.DDP, find_unused_parameters="True")
+    for change in scene.edits(fix, module.built, told):
+        yield from laid_also_at(change, [made])
 
 
 def _lines(scene: Scene, pattern: str) -> Sequence[Stack]:
@@ -134,45 +130,42 @@ def _lines(scene: Scene, pattern: str) -> Sequence[Stack]:
     ][:3]
 
 
-def _optimizer_state(scene: Scene) -> Iterator[Experiment]:
+def _optimizer_state(scene: Scene) -> Iterator[Change]:
     """An optimizer's state is loaded by position, so it fits only parameters in the same order."""
     for stack in _lines(scene, r"\bset\("):
         advice = "Keep the parameters in a list. A set's order changes from run to run."
-        fix = Experiment(stack, "the set of {} kept in order", advice, remedy="keep the order")
+        fix = Change(stack, "the set of {} kept in order", advice, remedy="keep the order")
         yield from scene.edits(fix, stack, edits.in_order)
     for stack in _lines(scene, r"(?i)opt\w*\.load_state_dict\("):
         advice = "Build the optimizer over the same parameters, in the same order, as the one that was saved."
-        yield from scene.edits(
-            Experiment(stack, "{} left out", advice, is_crude=True), stack, edits.left_out
-        )
+        yield from scene.edits(Change(stack, "{} left out", advice), stack, edits.left_out)
 
 
-def _compiled(scene: Scene) -> Iterator[Experiment]:
+def _compiled(scene: Scene) -> Iterator[Change]:
     culprit, hook = scene.trace.marked("culprit"), scene.finding.stack
     if scene.finding.detail("hook"):
         advice = "Add the hook before the first compiled call, or call `torch.compiler.reset()` after it."
-        base = Experiment(
+        base = Change(
             hook,
             "the code compiled again after {}",
             advice,
-            keeps="first loss",
-            effect="The hook now runs.",
+            purpose="The hook now runs.",
         )
         yield from scene.edits(
             replace(base, remedy="compile again"), hook, edits.then("torch.compiler.reset()")
         )
-        yield replace(
-            base,
-            shown="Without the hook that {} adds, eager mode agrees with the compiled code.",
-            is_crude=True,
-        )
+        yield from scene.edits(replace(base, words="{} left out"), hook, edits.left_out)
     elif culprit:
         advice = "Write that call another way, or leave it out with `torch.compiler.disable`."
-        shown = "Compiled alone on the same inputs, the call of {} differs from eager mode."
-        yield Experiment(scene.built(culprit), "", advice, culprit, shown=shown)
+        test = Change(scene.built(culprit), "the call of {} not compiled", advice, culprit)
+        layer = scene.layer(culprit)
+        uncompiled = (
+            edits.layer_uncompiled(layer.kind) if layer and layer.built else edits.uncompiled
+        )
+        yield from scene.edits(test, test.blames, uncompiled)
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     symptom, failing = scene.finding.symptom, scene.failing
     yield from _checkpoints(scene)
     if symptom == "leak" and failing and failing.stack:
@@ -181,10 +174,5 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         yield from _unused_under_ddp(scene)
     elif symptom == "compile":
         yield from _compiled(scene)
-    elif symptom == "warning":
-        shown = "torch gives the warning while the call of {} runs."
-        yield Experiment(
-            scene.finding.stack, "", "Change that call as the warning says.", failing, shown=shown
-        )
     elif symptom == "raises" and failing and failing.kind == "step":
         yield from _optimizer_state(scene)

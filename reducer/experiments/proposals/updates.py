@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reducer.experiments import edits
-from reducer.experiments.base import Experiment, Propose, Scene, users_part
+from reducer.experiments.scene import Propose, Scene, users_part
+from reducer.lab.change import Change
 from reducer.probe.wire.trace import Stack
 from reducer.program.syntax import method_name
 from reducer.program.text import Edit
@@ -91,24 +92,24 @@ def _clearings(scene: Scene, backward: Stack, stepped: Stack) -> Iterator[Stack]
             yield from (scene.frame_of(it, stack) for it in found)
 
 
-def _rebuilt(scene: Scene, base: Experiment, built: Stack, made: Stack) -> Iterator[Experiment]:
+def _rebuilt(scene: Scene, base: Change, built: Stack, made: Stack) -> Iterator[Change]:
     advice = "Build the optimizer after the last change to the model, from the parameters that it then has."
     for stack in [made[at:] for at in reversed(range(len(made))) if made[at].path == built[0].path][
         :3
     ]:
-        test = replace(base, blames=stack, change="the optimizer built after {}", advice=advice)
+        test = replace(base, blames=stack, words="the optimizer built after {}", advice=advice)
         for statement in scene.statements(stack)[:1]:
             # Either model may be the one that is meant, so only a part that was replaced gets a fix.
             is_a_part = any(it["target"].kind != "Name" for it in statement.all("targets"))
             moved = replace(test, remedy="build the optimizer afterwards" * is_a_part)
             yield from scene.edits(moved, built, _moved_behind(statement))
     test = replace(
-        base, blames=made, change="the optimizer given the parameters that {} makes", advice=advice
+        base, blames=made, words="the optimizer given the parameters that {} makes", advice=advice
     )
-    yield replace(test, helper="hold_what_is_filled", is_crude=True)
+    yield replace(test, helper="hold_what_is_filled")
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     alarm = scene.finding.alarm
     if alarm is None or scene.finding.symptom != "update":
         return
@@ -117,12 +118,12 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         users_part(alarm.places.get(it, ()))
         for it in ("built", "backward", "made", "frozen", "copied")
     )
-    base = Experiment((), "", keeps="first loss", effect=EFFECT)
+    base = Change((), "", purpose=EFFECT)
     if form == "never cleared":
         fix = replace(
             base,
             blames=stepped,
-            change="the gradients cleared after {}",
+            words="the gradients cleared after {}",
             advice="Call `zero_grad()` once in each step.",
         )
         for name in _receivers(scene, stepped):
@@ -131,28 +132,26 @@ def propose(scene: Scene) -> Iterator[Experiment]:
                 stepped,
                 _then_outside_conditions(f"{name}.zero_grad()"),
             )
-        yield replace(fix, helper="clear_after_steps", is_crude=True)
+        yield replace(fix, helper="clear_after_steps")
     elif form in ("cleared", "dropped"):
         moved = _moved_behind if form == "cleared" else _moved_to
         for stack in dict.fromkeys(_clearings(scene, backward, stepped)):
             fix = replace(
                 base,
                 blames=stack,
-                change="{} moved behind the step",
+                words="{} moved behind the step",
                 advice="Clear the gradients once for each step, right after it.",
             )
             for step in scene.statements(stepped)[:1]:
                 yield from scene.edits(
                     replace(fix, remedy="clear after the step"), stack, moved(step)
                 )
-            yield from scene.edits(
-                replace(fix, helper="clear_after_steps", is_crude=True), stack, _no_clearing
-            )
+            yield from scene.edits(replace(fix, helper="clear_after_steps"), stack, _no_clearing)
     elif form == "frozen":
         fix = replace(
             base,
             blames=frozen,
-            change="{} left out",
+            words="{} left out",
             advice="Leave the parameters that the optimizer holds trainable.",
         )
         # A line that freezes others too is meant, in part.
@@ -165,7 +164,7 @@ def propose(scene: Scene) -> Iterator[Experiment]:
         fix = replace(
             base,
             blames=copied,
-            change="no cache in the autocast of {}",
+            words="no cache in the autocast of {}",
             advice=advice,
             remedy="turn autocast's cache off",
         )
@@ -175,6 +174,4 @@ def propose(scene: Scene) -> Iterator[Experiment]:
     elif form == "other":
         advice = "Give the optimizer the parameters of the model that computes the loss."
         change = "the optimizer of {} given the parameters that backward fills"
-        yield replace(
-            base, blames=built, change=change, advice=advice, helper="hold_what_is_filled"
-        )
+        yield replace(base, blames=built, words=change, advice=advice, helper="hold_what_is_filled")

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from reducer.experiments import edits
-from reducer.experiments.base import Experiment, Scene, users_part
-from reducer.experiments.intervention import Intervention
-from reducer.probe.wire.trace import Call, Use
+from reducer.experiments.scene import Scene, laid_also_at, users_part
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
+from reducer.probe.wire.trace import Call, Stack, Use
 from reducer.trace import values
 
 GROWN = 1e4  # Values this large have most often grown from step to step, by no one line's fault.
@@ -51,21 +53,24 @@ def _constant_at_fault(call: Call, harmful: Use | None) -> Use | None:
     )
 
 
-def _from_data(scene: Scene, taker: Call, entry: Use, where: str, advice: str) -> Experiment:
-    made = users_part(scene.trace.sites[entry.site].stack) or users_part(taker.stack)
-    harmless = Intervention(taker, "harmless values", taker.step)
-    return Experiment(
-        made,
-        f"other data from {{}} for {where}",
-        advice,
-        taker,
-        intervention=harmless,
-        keeps="last loss",
-        is_crude=True,
-    )
+class Given(NamedTuple):
+    """A value that comes from the data, and that a call cannot take."""
+
+    taker: Call
+    entry: Use  # as it came in
+    where: str  # in the data
+    advice: str
 
 
-def _in_float32(scene: Scene, culprit: Call) -> Iterator[Experiment]:
+def _from_data(scene: Scene, given: Given) -> Iterator[Change]:
+    maker = scene.trace.maker(given.entry)
+    if maker is not None and "NaN" in given.entry.tensor.holds:
+        words = f"zeros from {{}} in place of the NaNs in {given.where}"
+        mended = Intervention(maker, "finite results")
+        yield Change(users_part(maker.stack), words, given.advice, given.taker, intervention=mended)
+
+
+def _in_float32(scene: Scene, culprit: Call) -> Iterator[Change]:
     advice = "Keep the parameters in float32, and let `autocast` lower the precision."
     lines = [
         users_part(it.stack)
@@ -74,13 +79,12 @@ def _in_float32(scene: Scene, culprit: Call) -> Iterator[Experiment]:
         and any(use.tensor.dtype == "torch.float16" for use in it.outputs)
     ]
     for stack in list(dict.fromkeys(it[:1] for it in lines if it))[:2]:
-        fix = Experiment(
+        fix = Change(
             stack,
             "float32 in place of float16 at {}",
             advice,
             culprit,
-            keeps="none",
-            effect="All numbers change in their last digits.",
+            purpose="All numbers change in their last digits.",
         )
         yield from scene.edits(
             replace(fix, remedy="keep the parameters in float32" * (culprit.kind == "step")),
@@ -97,37 +101,35 @@ def _is_given(scene: Scene, culprit: Call, use: Use | None) -> bool:
     return not culprit.stack[0].is_users and bool(made) and made[0].is_users
 
 
-def _at_the_call(scene: Scene, culprit: Call, use: Use | None, held: str) -> Iterator[Experiment]:
+def _at_the_call(scene: Scene, culprit: Call, use: Use | None, held: str) -> Iterator[Change]:
     name = culprit.name.strip("_").removeprefix("linalg_" * ("norm" in culprit.name))
     bounds, advice = next(it[1:] for it in SAFE if re.fullmatch(it[0], name))
-    base = Experiment(
+    base = Change(
         culprit.stack, "the input of {} clamped", NOTHING_COUNTED.get(held, advice), culprit
     )
     # A negative number under a root or a logarithm may as well be the fault of the line that made it.
     made = scene.trace.sites[use.site].stack if use and held == "negative values" else ()
     made = users_part(made) if culprit.stack[0].is_users else made
-    base = replace(base, rivals=(made,) * bool(made and made[0][:2] != culprit.stack[0][:2]))
+    others = [made] if made and made[0][:2] != culprit.stack[0][:2] else []
     is_signed = name in values.DIVISIONS and use and "negative values" in use.tensor.holds
     is_meaningless = (
         held == "negative values" and use and float(use.tensor.lowest or -1) < -ROUNDING
     )
     if bounds and held != "infinity" and not is_signed and not is_meaningless:
-        yield from scene.edits(
-            # With a count of zero, the row may as well be meant to be left out.
-            replace(base, remedy="clamp the input" * (not culprit.uses[-1].tensor.is_discrete)),
-            culprit.stack,
-            edits.on_input_of(name, f".clamp({bounds})"),
+        # With a count of zero, the row may as well be meant to be left out.
+        fix = replace(base, remedy="" if culprit.uses[-1].tensor.is_discrete else "clamp the input")
+        for change in scene.edits(fix, culprit.stack, edits.on_input_of(name, f".clamp({bounds})")):
+            yield from laid_also_at(change, others)
+    # Mended at any line on its way, a value that no weight has gone into would do no harm.
+    if _constant_at_fault(culprit, use) is None:
+        is_given = _is_given(scene, culprit, use)
+        mended = replace(
+            base,
+            blames=users_part(culprit.stack) if is_given else culprit.stack,
+            words="harmless values in place of those that {} cannot take",
+            intervention=Intervention(culprit, "mended values", culprit.step),
         )
-    is_given = _is_given(scene, culprit, use)
-    yield replace(
-        base,
-        blames=users_part(culprit.stack) if is_given else culprit.stack,
-        change="harmless values given to {}",
-        intervention=Intervention(culprit, "harmless values", culprit.step),
-        keeps="last loss",
-        is_crude=True,
-        rivals=(culprit.stack,) if is_given else base.rivals,
-    )
+        yield from laid_also_at(mended, [culprit.stack] if is_given else others)
 
 
 def _overflow_behind(scene: Scene, culprit: Call) -> Call:
@@ -138,38 +140,66 @@ def _overflow_behind(scene: Scene, culprit: Call) -> Call:
     return maker if maker and maker.stack and has_bounds else culprit
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
-    if scene.finding.behind:
-        scene = replace(scene, finding=scene.finding.behind)
+def _culprit(scene: Scene) -> Call | None:
     culprit = scene.forward if "returned nan values" in scene.message else None
     if scene.finding.symptom == "nan":
-        if found := values.in_the_data(scene):
-            advice = "Drop or fill those values before they are used. Masking the result afterwards is too late."
-            yield _from_data(
-                scene, found[0], found[2], values.place_in_data(scene, found[1], "nan"), advice
-            )
-            return
         culprit = values.first_not_finite(scene)[0]
-    if culprit is None or not culprit.stack:
-        return
-    culprit = _overflow_behind(scene, culprit)
+    return _overflow_behind(scene, culprit) if culprit and culprit.stack else None
+
+
+def _in_the_data(scene: Scene) -> Given | None:
+    if scene.finding.symptom == "nan" and (found := values.in_the_data(scene)):
+        advice = "Drop or fill those values before they are used. Masking the result afterwards is too late."
+        return Given(found[0], found[2], values.place_in_data(scene, found[1], "nan"), advice)
+    return None
+
+
+def _in_the_batch(scene: Scene, culprit: Call) -> Given | None:
     use, held = values.harmful(culprit)
-    if any(it.tensor.dtype == "torch.float16" for it in culprit.uses):
-        yield from _in_float32(scene, culprit)
-    given = _constant_at_fault(culprit, use)
-    summed = scene.trace.maker(culprit.uses[0]) if given else None
+    constant, where = _constant_at_fault(culprit, use), f"batch {culprit.step}"
+    summed = scene.trace.maker(culprit.uses[0]) if constant else None
     if summed and values.ignores_every_label(summed):  # The same mean, as a sum over a count.
         use, held = summed.uses[1], "only ignored labels"
     if use and held == "only ignored labels":
         advice = "Every label of that batch is ignored. Keep at least one, or skip the batch."
-        yield _from_data(
-            scene, culprit, values.entry_of(scene, use), f"batch {culprit.step}", advice
-        )
-    elif given and _is_given(scene, culprit, given):
+        return Given(culprit, values.entry_of(scene, use), where, advice)
+    if constant and _is_given(scene, culprit, constant):
         # A library's line is innocent of the user's own value, which no weight has gone into.
-        entry = values.entry_of(scene, given)
         path, line = culprit.stack[0][:2]
         advice = f"From that batch, {path}:{line} gets a value that it cannot take. Mend or skip the batch."
-        yield _from_data(scene, culprit, entry, f"batch {culprit.step}", advice)
-    elif culprit.kind != "step" and not (culprit.step and _has_grown(culprit)):
-        yield from _at_the_call(scene, culprit, use, held)
+        return Given(culprit, values.entry_of(scene, constant), where, advice)
+    return None
+
+
+def _of_the_nan(scene: Scene) -> Scene:
+    return replace(scene, finding=scene.finding.behind) if scene.finding.behind else scene
+
+
+def propose(scene: Scene) -> Iterator[Change]:
+    scene = _of_the_nan(scene)
+    if given := _in_the_data(scene):
+        yield from _from_data(scene, given)
+    elif culprit := _culprit(scene):
+        if any(use.tensor.dtype == "torch.float16" for use in culprit.uses):
+            yield from _in_float32(scene, culprit)
+        has_grown = culprit.step and _has_grown(culprit)
+        if culprit.kind != "step" and not has_grown and not _in_the_batch(scene, culprit):
+            yield from _at_the_call(scene, culprit, *values.harmful(culprit))
+
+
+def suspects(scene: Scene) -> Iterator[tuple[Stack, str]]:
+    """For where no change has helped: the call that cannot take a value, and that value's way."""
+    scene = _of_the_nan(scene)
+    culprit = _culprit(scene)
+    if given := _in_the_data(scene) or (culprit and _in_the_batch(scene, culprit)):
+        made = users_part(scene.trace.sites[given.entry.site].stack) or users_part(
+            given.taker.stack
+        )
+        yield made, f"The values of {given.where} come from here. {given.advice}"
+    elif culprit and culprit.kind != "step" and not (culprit.step and _has_grown(culprit)):
+        use = values.harmful(culprit)[0]
+        yield culprit.stack, f"Here {scene.said(culprit)} gets a value that it cannot take."
+        use = _constant_at_fault(culprit, use) or use
+        while use is not None and (maker := scene.trace.maker(use)):
+            yield maker.stack, f"This goes into the value that {scene.said(culprit)} cannot take."
+            use = maker.uses[0] if maker.uses else None

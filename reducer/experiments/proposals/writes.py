@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reducer.experiments import edits
-from reducer.experiments.base import Experiment, Propose, Scene
-from reducer.experiments.intervention import Intervention
+from reducer.experiments.scene import Propose, Scene
+from reducer.lab.change import Change
+from reducer.lab.intervention import Intervention
 from reducer.probe.wire.trace import Call
 from reducer.program.syntax import method_name
 from reducer.program.text import Edit
@@ -23,8 +24,8 @@ STEP = "Run each backward pass that needs these weights before the optimizer ste
 SETTING = re.compile(r"clamp\w*|clip|renorm|copy|fill|zero|setitem|masked_fill|normal|uniform")
 
 
-def _out_of_place(scene: Scene, write: Call, base: Experiment) -> Iterator[Experiment]:
-    base = replace(base, change="{} written out of place", advice=NEW_TENSOR)
+def _out_of_place(scene: Scene, write: Call, base: Change) -> Iterator[Change]:
+    base = replace(base, words="{} written out of place", advice=NEW_TENSOR)
     if scene.layer(write):
         off = replace(base, remedy="turn `inplace` off", advice="Turn `inplace` off there.")
         yield from scene.edits(off, scene.built(write), edits.not_in_place)
@@ -52,14 +53,12 @@ def _is_from_an_earlier_step(scene: Scene, forward: Call) -> bool:
     return fork is not None and forks.spans_steps(scene, fork)
 
 
-def _spoiling(scene: Scene, forward: Call) -> Iterator[Experiment]:
+def _spoiling(scene: Scene, forward: Call) -> Iterator[Change]:
     found = overwriter(scene, forward)
     if found is None or not found[1].stack:
         return
     use, write = found
-    base = Experiment(
-        scene.built(write), "", CLONE, write, reference="copy_saved", agrees_in="gradients"
-    )
+    base = Change(scene.built(write), "", CLONE, write)
     is_graphs = any(it.tensor.requires_grad for it in write.writes)
     # A clone would run on the gradients of a model that no longer exists, so that is no fix.
     is_update = (
@@ -70,7 +69,7 @@ def _spoiling(scene: Scene, forward: Call) -> Iterator[Experiment]:
     if is_update and _is_from_an_earlier_step(scene, forward):
         return  # The step is in its place. What keeps the old graph is at fault.
     if is_update:
-        moved = replace(base, change="{} moved behind the backward pass", advice=STEP)
+        moved = replace(base, words="{} moved behind the backward pass", advice=STEP)
         moved = replace(moved, remedy="step after the backward pass")
         for frame in [it for it in scene.finding.stack if it.path == write.stack[0].path][:2]:
             yield from scene.edits(moved, write.stack, _step_after(frame.line))
@@ -79,15 +78,13 @@ def _spoiling(scene: Scene, forward: Call) -> Iterator[Experiment]:
             yield from _out_of_place(scene, write, base)
         is_result = use not in forward.uses or bool(forward.writes)
         clone = edits.on_result(".clone()") if is_result else edits.on_operands(".clone()")
-        copied = replace(base, change="a copy saved in place of what {} overwrites")
+        copied = replace(base, words="a copy saved in place of what {} overwrites")
         yield from scene.edits(replace(copied, remedy="clone what is saved"), forward.stack, clone)
     yield replace(
         base,
-        change="the write at {} left out",
+        words="the write at {} left out",
         advice=STEP if is_update else CLONE,
         intervention=Intervention(write, "skipped"),
-        agrees_in="",
-        is_crude=True,
     )
 
 
@@ -107,46 +104,41 @@ def _is_an_update(scene: Scene, write: Call) -> bool:
     )
 
 
-def _refused(scene: Scene, write: Call) -> Iterator[Experiment]:
-    base = Experiment(scene.built(write), "", "", write, reference="force_write", agrees_in="loss")
+def _refused(scene: Scene, write: Call) -> Iterator[Change]:
+    base = Change(scene.built(write), "", "", write)
     if "leaf Variable" in scene.message and _is_an_update(scene, write):
         advice, name = "Update the tensor under `torch.no_grad()`.", "update with autograd off"
-        off = replace(base, change="autograd off at {}", advice=advice, remedy=name)
+        off = replace(base, words="autograd off at {}", advice=advice, remedy=name)
         yield from scene.edits(off, write.stack, edits.without_autograd)
     else:
         yield from _out_of_place(scene, write, base)
     change = "{} writing to a copy"
     yield replace(
         base,
-        change=change,
+        words=change,
         advice=NEW_TENSOR,
         intervention=Intervention(write, "on a copy"),
-        agrees_in="",
-        is_crude=True,
     )
 
 
-def _unseen(scene: Scene) -> Iterator[Experiment]:
+def _unseen(scene: Scene) -> Iterator[Change]:
     advice = "Compute a new tensor instead, so that autograd records the change."
     marked = scene.trace.marked("culprit")
     found = [marked] if marked and scene.finding.detail("form") == "write" else []
     for write in {it.stack[:1]: it for it in (*found, *unseen_writes(scene))}.values():
-        base = Experiment(
-            write.stack, "{} written out of place, with autograd", advice, write, keeps="first loss"
-        )
+        base = Change(write.stack, "{} written out of place, with autograd", advice, write)
         fix = replace(
-            base, remedy="write out of place, with autograd", effect="The gradients change."
+            base, remedy="write out of place, with autograd", purpose="The gradients change."
         )
         yield from scene.edits(fix, write.stack, edits.data_write_out_of_place)
         yield replace(
             base,
-            change="the write at {} left out",
+            words="the write at {} left out",
             intervention=Intervention(write, "skipped"),
-            is_crude=True,
         )
 
 
-def propose(scene: Scene) -> Iterator[Experiment]:
+def propose(scene: Scene) -> Iterator[Change]:
     if "modified by an inplace operation" in scene.message and scene.forward:
         yield from _spoiling(scene, scene.forward)
     elif re.search(

@@ -33,6 +33,7 @@ def become_program(request: Request, writers: Sequence[int]) -> NoReturn:
             os.execv(sys.executable, [sys.executable, *request.place.argv])
         session.start(request, is_main=True)
         code = run(request.place.argv)
+        session.stay_if_asked(code)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -19,7 +19,7 @@ from typing import Any, Callable
 
 from .. import imports
 from ..notes import note
-from ..wire.job import Request
+from ..wire.job import Place, Request
 from . import confine, editable, memory_maps, shared_memory
 from .mounts import is_within
 from .reach import Reach, refuse
@@ -259,10 +259,22 @@ class Guard:
             wrap(subprocess, "Popen", lambda words, *_, **__: self.reach.on_program(words))
 
 
+_installed: list[Guard] = []
+
+
+def narrow(place: Place, on_effect: Callable[[str], None]) -> None:
+    """An audit hook cannot be taken away, so the one that is there gets the new limits."""
+    for guard in _installed:
+        guard.own_files, guard.notes_reads = [*place.writable, *confine.DEVICES], False
+        guard.place = guard.reach.place = place
+        guard.on_effect = guard.reach.on_effect = on_effect
+
+
 def install(request: Request, on_effect: Callable[[str], None]) -> None:
     if request.place.owns_imports:
         editable.install(request.place)
     guard = Guard(request, on_effect)
+    _installed.append(guard)
     checks = guard.checks
 
     def hook(event: str, args: tuple[Any, ...]) -> None:

@@ -21,8 +21,8 @@ from ..wire.report import Ending, Greeting
 from . import child, confine, namespaces, supervise
 
 PROBE_MODULES = (
-    "instruments", "watch.values", "watch.numbers", "watch.nan", "watch.no_grad", "watch.leak",
-    "watch.without_cause", "watch.loop_end",
+    "instruments", "watch.values", "watch.training", "watch.nan", "watch.no_grad", "watch.leak",
+    "watch.without_cause", "watch.loop_end", "journal.fingerprints",
 )  # fmt: skip
 CONTROLLER_ENDS = 0.05  # seconds; its sockets close a moment before it is seen as dead
 

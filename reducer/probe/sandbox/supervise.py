@@ -13,6 +13,7 @@ import sys
 import time
 from typing import Any, Sequence
 
+from ..wire.again import STAYS
 from ..wire.job import Request
 from ..wire.report import LONGEST_OUTPUT, STREAMS, Ending
 
@@ -114,6 +115,14 @@ class Stream:
         return bool(chunk)
 
 
+def _texts(streams: Sequence[Stream]) -> tuple[str, str]:
+    """The ends of both, with all that has been written so far."""
+    for stream in streams:
+        while select.select([stream], [], [], 0)[0] and stream.read_some():
+            pass
+    return streams[0].end.decode(errors="replace"), streams[1].end.decode(errors="replace")
+
+
 def watch(pid: int, request: Request, readers: Sequence[int], channel: Any) -> Ending:
     job, place, began = request.job, request.place, time.monotonic()
     streams = [
@@ -123,6 +132,7 @@ def watch(pid: int, request: Request, readers: Sequence[int], channel: Any) -> E
     open_readers = list(streams)
     next_memory, next_disk = MEMORY_INTERVAL, DISK_INTERVAL
     ended, status, memory, disk = "", 0, 0, 0
+    timeout, may_stay = job.timeout, job.stays_after is not None
     while not ended:
         wait = MEMORY_INTERVAL if open_readers else 0.001
         ready = select.select([channel.socket, *open_readers], [], [], wait)[0]
@@ -140,7 +150,12 @@ def watch(pid: int, request: Request, readers: Sequence[int], channel: Any) -> E
         elif channel.socket in ready or channel.pending:
             channel.receive()
             ended = "cancelled"
-        elif job.timeout is not None and elapsed > job.timeout:
+        elif may_stay and os.path.exists(os.path.join(place.folder, STAYS)):
+            timeout, may_stay = None, False
+            with open(os.path.join(place.folder, STAYS)) as file:
+                code = int(file.read() or 0)
+            channel.send(Ending("exit", code, elapsed, memory, disk, *_texts(streams), stays=True))
+        elif timeout is not None and elapsed > timeout:
             ended = "timeout"
             for _ in range(STACK_SAMPLES if job.dump_stack else 0):
                 os.kill(pid, signal.SIGUSR2)
@@ -151,10 +166,8 @@ def watch(pid: int, request: Request, readers: Sequence[int], channel: Any) -> E
             ended = "disk"
     seconds = time.monotonic() - began
     end_tree(pid)
+    stdout, stderr = _texts(streams)
     for stream in streams:
-        while select.select([stream], [], [], 0)[0] and stream.read_some():
-            pass
         os.close(stream.reader)
-    stdout, stderr = (stream.end.decode(errors="replace") for stream in streams)
     code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     return Ending(ended, code, seconds, memory, disk, stdout, stderr)

@@ -8,9 +8,9 @@ import itertools
 import sys
 from typing import Any
 
-from .. import imports
+from .. import imports, snapshot
 from ..wire.report import Report
-from . import alarms, python_state, steps
+from . import alarms, steps
 
 CHECK = "compile"
 TOLERANCE, HALF_TOLERANCE, FLOOR = 0.01, 0.1, 1e-4  # of a norm; the floor is of the largest one
@@ -38,7 +38,7 @@ def _evaluate(
         inputs.append(it.detach().clone().requires_grad_(it.requires_grad))
         return inputs[-1] if it.is_leaf else inputs[-1].clone()
 
-    with torch.random.fork_rng(devices=alarms.gpus()), python_state.restored(owner, args, kwargs):
+    with torch.random.fork_rng(devices=alarms.gpus()), snapshot.restored(owner, args, kwargs):
         args, kwargs = pytree.tree_map(copied, (args, kwargs))
         outputs = [
             it for it in pytree.tree_flatten(function(*args, **kwargs))[0] if torch.is_tensor(it)

@@ -6,10 +6,13 @@ import contextlib
 import functools
 import importlib
 import inspect
+import sys
 import traceback
+import weakref
 from typing import Any, Callable, ContextManager, Iterator, Sequence
 
 from .. import imports, session
+from ..wire.report import Report
 
 Roots = Sequence[Any]  # the tensors that a backward pass starts from
 before_backward: list[Callable[[Roots], None]] = []
@@ -18,8 +21,10 @@ before_step: list[Callable[[Any], None]] = []  # given the optimizer
 around_backward: list[Callable[[], ContextManager[None]]] = []
 on_optimizer: list[Callable[[Any], None]] = []  # given each as it is built
 after_step: list[Callable[[Any], None]] = []
-passes = optimizers = 0
+passes = optimizers = rank = 0
 keeps_graphs = has_optimizer = is_telling = False
+is_kept = fills_grad = False  # of the latest pass: its graph, and the leaves' `.grad`
+built: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # optimizers
 _depth = [0]  # of backward passes, and of watchers at work
 _started: list[bool] = []
 _compiler_off: Callable[[], ContextManager[None]] = contextlib.nullcontext  # until torch is loaded
@@ -37,7 +42,7 @@ class _Engine:
     def run_backward(
         self, roots: Any, gradients: Any, keep: bool, *args: Any, **kwargs: Any
     ) -> Any:
-        global passes
+        global passes, is_kept, fills_grad
         # A compiler or a transform runs backward on tensors that have no values.
         is_traced = (
             self.torch._C._len_torch_dispatch_stack()
@@ -47,6 +52,7 @@ class _Engine:
         if is_own:
             if passes == session.request.job.most_passes:
                 session.stop()
+            is_kept, fills_grad = bool(keep), kwargs.get("accumulate_grad", True)
             tell(self.torch, before_backward, roots)
         with _compiler_off():
             entered = contextlib.ExitStack()
@@ -144,6 +150,7 @@ def _install(torch: Any) -> None:
         global has_optimizer, optimizers
         has_optimizer, optimizers = True, optimizers + 1
         initialise(*args, **kwargs)
+        built[optimizers] = args[0]
         tell(torch, on_optimizer, args[0])
 
     hooks.Optimizer.__init__ = noting
@@ -167,7 +174,20 @@ def _install(torch: Any) -> None:
     leave_alone(before, after, tell, _before_step, _Engine.run_backward, _Engine.__getattr__)
 
 
+def _note_rank(roots: Roots) -> None:
+    global rank
+    before_backward.remove(_note_rank)
+    group = sys.modules["torch"].distributed
+    if group.is_available() and group.is_initialized():
+        rank = group.get_rank()
+
+
 def start() -> None:
     if not _started:
         _started.append(True)
+        before_backward.append(_note_rank)
         imports.when_imported("torch", _install)
+
+
+def finish(report: Report) -> None:
+    report.passes, report.optimizers, report.rank = passes, optimizers, rank

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import imports, session
 from ..wire.trace import READS
-from . import alarms, steps
+from . import alarms, steps, training
 
 if TYPE_CHECKING:
     from ..record.events import Event
@@ -27,16 +27,62 @@ def _tensors(arguments: Any) -> list[Any]:
     return [it for _, it in tensors_in(arguments)]
 
 
+def _is_float(given: Any) -> bool:
+    return bool(sys.modules["torch"].is_tensor(given) and given.is_floating_point())
+
+
+def _near_a_half(tensor: Any) -> Any:
+    """Not all alike, or their spread would be a zero to divide by."""
+    ramp = sys.modules["torch"].linspace(0.5, 0.75, tensor.numel()).view(tensor.shape)
+    return ramp.to(tensor.device, tensor.dtype)
+
+
+def _out_of_range(call: Any, args: Any, kwargs: Any) -> dict[int, Any] | None:
+    """By argument: the elements at which the call has no finite derivative. None if all is well."""
+    torch = sys.modules["torch"]
+    copies = {at: each.detach().requires_grad_() for at, each in enumerate(args) if _is_float(each)}
+    with torch.enable_grad(), steps.unwatched():
+        given = [copies[at].clone() if at in copies else each for at, each in enumerate(args)]
+        results = [each for each in _tensors(call(*given, **kwargs)) if each.requires_grad]
+        total = sum((result * _near_a_half(result)).sum() for result in results)
+        slopes = (
+            torch.autograd.grad(total, list(copies.values()), allow_unused=True) if results else ()
+        )
+    found = {at: ~slope.isfinite() for at, slope in zip(copies, slopes) if slope is not None}
+    is_well = all(result.isfinite().all() for result in results)
+    return None if is_well and not any(mask.any() for mask in found.values()) else found
+
+
+def _mended_values(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only the elements that the call cannot take are replaced, so that the others still learn."""
+    torch, noted = sys.modules["torch"], training.noted
+    masks = _out_of_range(call, args, kwargs)
+    safe = [
+        torch.where(masks[at], _near_a_half(each), each) if masks and at in masks else each
+        for at, each in enumerate(args)
+    ]
+    count = max((each.numel() for each in args if _is_float(each)), default=0)
+    noted.changed_elements += count
+    if masks is not None and _out_of_range(call, safe, kwargs) is not None:
+        noted.constant_elements += count
+        return _harmless_values(event, call, *args, **kwargs)
+    noted.constant_elements += max((int(mask.sum()) for mask in (masks or {}).values()), default=0)
+    result = call(*safe, **kwargs)
+    return args[0].copy_(result) if masks and result is safe[0] else result
+
+
+def _finite_results(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
+    result = call(*args, **kwargs)
+    return result.nan_to_num(0) if _is_float(result) else result
+
+
 def _harmless_values(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
     torch = sys.modules["torch"]
-
-    def near_a_half(tensor: Any) -> Any:
-        """Not all alike, or their spread would be a zero to divide by."""
-        ramp = torch.linspace(0.5, 0.75, tensor.numel()).view(tensor.shape)
-        return tensor.nan_to_num(0, 0, 0) * 0 + ramp.to(tensor.device, tensor.dtype)
-
+    training.noted.changed_elements += 1
+    training.noted.constant_elements += 1
     safe = [
-        near_a_half(it) if torch.is_tensor(it) and it.is_floating_point() else it for it in args
+        given.nan_to_num(0, 0, 0) * 0 + _near_a_half(given) if _is_float(given) else given
+        for given in args
     ]
     safe = [0.5 if type(it) is float else it for it in safe]
     if "div" in event.name and len(safe) > 1:  # A count of zero.
@@ -210,6 +256,8 @@ WAYS: dict[str, Any] = {
     "shaped as the second": functools.partial(_shaped_as, 1),
     "zeros for a constant": _zeros_for_a_constant,
     "harmless values": _harmless_values,
+    "mended values": _mended_values,
+    "finite results": _finite_results,
     "connected": _connected,
     "reconnected": _reconnected,
     "old history cut": _old_history_cut,

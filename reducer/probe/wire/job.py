@@ -31,6 +31,8 @@ class Job:
     culprit_is: str = ""
     culprit_lines: tuple[str, ...] = ()
     culprit_from: int = 0  # the first backward pass in whose step it is put right
+    added_calls: tuple[str, ...] = ()  # for `held_constant`: each as `path:line:name`
+    stays_after: float | None = None  # seconds; a run that fails later waits for experiments
     mutants: tuple[str, ...] = ()  # for `mutants`: versions of the culprit's backward
     is_original: bool = False  # not mutated: it may build extensions and use most of the machine
     is_first: bool = False  # the user's own run: it gets local services, and what they have allowed
@@ -78,6 +80,8 @@ class Place:
     patches: dict[str, str] | None = None  # the source of installed packages' edited files
     owns_imports: bool = False  # what is installed from the project is imported from its copy
     replaced: tuple[str, ...] = ()  # the project's files that are not as in its copy
+    withheld: tuple[str, ...] = ()  # of `writable`, what a changed copy would not get
+    trusts_copies: bool = False
     # These three are filled in where the run starts.
     taken_ports: tuple[int, ...] = ()
     staged: tuple[str, ...] = ()  # the user's entries in a /dev/shm that is not the run's own

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .trace import Stack, Trace, Value
+from .training import Training
 
 REFUSED = ("write", "connection", "signal", "native code")
 STREAMS = ("stdout", "stderr")  # the files in `Job.output_to`
@@ -31,6 +32,7 @@ class Ending:
     disk: int = 0
     stdout: str = ""
     stderr: str = ""
+    stays: bool = False  # its process waits, to run its last step again; a second ending follows
 
 
 class Note(NamedTuple):
@@ -97,22 +99,6 @@ class Behaviour:
 
 
 @dataclass
-class Numbers:
-    """What a run computed, in order."""
-
-    losses: list[str] = field(default_factory=list)  # each backward pass's root; text holds NaN
-    gradients: list[list[str]] = field(default_factory=list)  # norms, as an optimizer applies them
-    seconds: float = 0.0  # since its first optimizer was built, or torch was imported
-    has_optimizer: bool = False  # without one, the gradients are those after each pass
-    passes: int = 0  # that ended well
-    first_pass: list[str] = field(default_factory=list)  # norms, as the first pass has left them
-    rank: int = 0
-    optimizers: int = 0  # that were built
-    learning: int = 0  # parameters that got a gradient past the failure
-    given_up: int = 0  # parameters that got one before it, and none since
-
-
-@dataclass
 class Alarm:
     """What a watcher has found in a program that raises nothing."""
 
@@ -163,6 +149,9 @@ class Report:
     unchecked: dict[str, list[str]] = field(default_factory=dict)  # by check: what it left out
     suspicions: list[Suspicion] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)  # of parameters, for an all-clear
-    numbers: Numbers | None = None
+    passes: int | None = None  # of backward, that ended well
+    optimizers: int = 0  # that were built
+    rank: int = 0
+    training: Training | None = None
     right_mutants: list[int] = field(default_factory=list)
     probe_error: str = ""

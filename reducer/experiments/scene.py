@@ -1,4 +1,4 @@
-"""An experiment, and the failing run at which experiments are made."""
+"""The failing run for which changes are proposed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reducer.errors import InputError
-from reducer.experiments.intervention import Intervention
+from reducer.lab.change import Change
 from reducer.probe.wire.job import Job
 from reducer.probe.wire.trace import Call, Frame, Stack
 from reducer.program import load, validity
@@ -22,30 +22,6 @@ Propose = Callable[[Node], Iterable[list[Edit]]]  # from a statement
 MOST_VARIANTS = 5  # of one edit at one line
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """One change to the original, and what follows if it ends the failure."""
-
-    blames: Stack  # its innermost frame is the line that the author would change
-    change: str  # completes "With ...", where `{}` stands for that line
-    advice: str = ""
-    call: Call | None = None  # that the result must keep
-    patched: Program | None = None
-    alike: Program | None = None  # another edit, with which the losses must be the same
-    intervention: Intervention | None = None
-    helper: str = ""  # a watcher that makes the change, where it is to no one call
-    shown: str = ""  # for one that the first run has carried out already: its outcome
-    remedy: str = ""  # its name as a fix; without one, the edit is only a test
-    effect: str = ""  # what it changes about training, on purpose
-    reference: str = ""  # the watcher under which the original itself gets past the failure
-    agrees_in: str = ""  # what must then equal that run's: `loss`, `first step` or `gradients`
-    # Of the original's numbers: `all`, `first pass too`, all but the `last loss`, `first loss` or `none`.
-    keeps: str = "all"
-    is_crude: bool = False  # it ends almost any such failure, so it is tried last
-    rivals: tuple[Stack, ...] = ()  # lines that its cure speaks against just as much
-    is_at_import: bool = False  # it edits what a library runs as it is loaded
-
-
 @dataclass
 class Scene(Seen):
     """A failing run, with the source of the user's files and of libraries."""
@@ -58,6 +34,10 @@ class Scene(Seen):
             text = self.program.text_of(frame.path) or self._library(frame)
             self._trees[frame.path] = Tree(text) if text else None
         return self._trees[frame.path]
+
+    def source_of(self, path: str) -> str:
+        tree = self.tree(Frame(path, 1, "", path in self.program.sources))
+        return tree.text.string if tree else ""
 
     def _library(self, frame: Frame) -> Text | None:
         if frame.is_users or frame.path not in self.finding.report.libraries:
@@ -100,8 +80,8 @@ class Scene(Seen):
         layer = self.layer(call)
         return layer.built if layer and layer.built else call.stack
 
-    def edits(self, experiment: Experiment, at: Stack, propose: Propose) -> Iterator[Experiment]:
-        """The experiment, once for each way to write it at a line."""
+    def edits(self, change: Change, at: Stack, propose: Propose) -> Iterator[Change]:
+        """The change, once for each way to write it at a line."""
         found: dict[str, Program] = {}
         for statement in self.statements(at):
             text = statement.tree.text
@@ -114,7 +94,15 @@ class Scene(Seen):
                     found.setdefault(edited.string, self.program.with_text(at[0].path, edited))
                 if len(found) == MOST_VARIANTS:
                     break
-        return (replace(experiment, patched=it) for it in found.values())
+        return (replace(change, patched=it) for it in found.values())
+
+
+def laid_also_at(change: Change, others: Iterable[Stack]) -> Iterator[Change]:
+    """A change to what passes between several lines says as much of each. Their cures then tie."""
+    yield change
+    frame = change.blames[0] if change.blames else None
+    words = change.words.replace("{}", f"{frame.path}:{frame.line}" if frame else "it")
+    yield from (replace(change, blames=stack, words=words) for stack in others if stack)
 
 
 def users_part(stack: Stack) -> Stack:

@@ -1,0 +1,187 @@
+"""Experiment on a failing program: on its failing step where that is at hand, else on whole runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from reducer import symptoms
+from reducer.experiments.conviction import conviction_of
+from reducer.experiments.proposals import changes_for
+from reducer.experiments.scene import Scene
+from reducer.experiments.standard import in_rounds, standard_for
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect, Scope
+from reducer.lab.failures import Failure, FailureLab
+from reducer.lab.localise import Budget, Lab, Located, localise
+from reducer.lab.reruns import StepRuns, WholeRuns
+from reducer.probe.wire.job import Job
+from reducer.program.program import Program
+from reducer.result import Conviction
+from reducer.runner.outcome import Outcome
+from reducer.runner.runner import Runner
+from reducer.symptoms.base import Finding
+from reducer.symptoms.observation import SLOW, Observation
+from reducer.trace.writes import overwriter
+
+MOST_EDITS = 6  # in one cure
+ROUNDS_OF_SLOW_RUNS = 4
+
+
+@dataclass
+class _AfterTheStep:
+    """Whole runs, for all that the step has not settled."""
+
+    whole: FailureLab
+    settled: dict[object, Effect]  # by the change's key
+
+    @property
+    def width(self) -> int:
+        return self.whole.width
+
+    def effects(self, changes: Sequence[Change]) -> list[Effect | None]:
+        if changes[0].key in self.settled:  # Nothing is run ahead, as it may not be needed.
+            return [self.settled[changes[0].key]]
+        new = [change for change in changes if change.key not in self.settled]
+        found = dict(zip((change.key for change in new), self.whole.effects(new), strict=True))
+        return [self.settled.get(change.key) or found[change.key] for change in changes]
+
+
+@dataclass
+class _Noting:
+    lab: FailureLab
+    effects_by_key: dict[object, Effect]
+    width = 1
+
+    def effects(self, changes: Sequence[Change]) -> list[Effect | None]:
+        found = self.lab.effects(changes)
+        pairs = zip(changes, found, strict=True)
+        self.effects_by_key |= {change.key: effect for change, effect in pairs if effect}
+        return found
+
+
+class Search:
+    def __init__(
+        self,
+        runner: Runner,
+        observation: Observation,
+        program: Program,
+        wanted: symptoms.Wanted,
+        deadline: float | None = None,
+        scope: Scope = Scope.PROGRAM,
+    ) -> None:
+        self.runner, self.observation, self.deadline = runner, observation, deadline or math.inf
+        self.scene = _scene(observation.finding, program)
+        self.failure = Failure(
+            program, observation.finding, wanted, standard_for(self.scene), self.scene.source_of
+        )
+        self.whole = FailureLab(self.failure, WholeRuns(runner, observation, scope))
+        self.located = Located()
+        self.why_not_the_step = "its failing step cannot be run again by itself"
+        self._of_the_step: dict[object, Effect] = {}
+        self._rounds: list[list[Change]] | None = None
+        self._places_before: dict[Change, list[object]] = {}  # of the failure that it is to end
+
+    @property
+    def conviction(self) -> Conviction:
+        return conviction_of(self.located, self.scene, self.failure.standard)
+
+    @property
+    def is_slow(self) -> bool:
+        return self.observation.seconds > SLOW
+
+    @property
+    def most_seconds(self) -> float:
+        """That whole runs of a slow program may take, with the unchanged one and the reference."""
+        return (ROUNDS_OF_SLOW_RUNS + 2) * self.observation.seconds
+
+    def _localise(self, lab: Lab, looks_in: FailureLab, budget: Budget) -> None:
+        if self._rounds is None:
+            self._rounds = in_rounds(
+                self.scene, changes_for(replace(self.scene, run=looks_in.look))
+            )
+        self.located = localise(self._rounds, lab, budget, self._follow_ups)
+
+    def on_the_step(self) -> bool:
+        """Whether whole runs could add nothing. The failed process is ended in any case."""
+        stayed = self.runner.stayed
+        if stayed is None:
+            return False
+        program, source_of = self.failure.program, self.failure.source_of
+        runs = StepRuns(self.runner, stayed, self.observation, program, source_of)
+        lab = FailureLab(self.failure, runs)
+        try:
+            self._localise(_Noting(lab, self._of_the_step), lab, Budget(deadline=self.deadline))
+        finally:
+            self.runner.end_what_stays()
+        best = self.located.best
+        if runs.refusal or not lab.shows_failure:
+            self.why_not_the_step = runs.refusal or "its step does not fail alike when run alone"
+        elif self.located.contenders:
+            self.why_not_the_step = "some changes lie outside the failing step"
+        else:
+            self.why_not_the_step = "no change to the failing step alone is a cure"
+        if best is not None and best.effect.is_clean:
+            return not self._contenders_that_matter()
+        # What earlier steps have left behind may have kept a change from working.
+        has_nothing = not self.located.tried and not self.located.untried
+        self._of_the_step, self._rounds = {}, None
+        return has_nothing and lab.shows_failure is not False
+
+    def _contenders_that_matter(self) -> list[Change]:
+        best = self.located.best
+        assert best is not None
+        return [
+            change
+            for change in self.located.contenders
+            if change.line != best.change.line or (change.remedy and not best.change.first.remedy)
+        ]
+
+    def has_changes(self) -> bool:
+        """Whether there is anything to try, or to look at more closely."""
+        looks: list[Job] = []
+
+        def put_off(job: Job) -> Outcome:
+            looks.append(job)
+            return Outcome("cancelled")
+
+        return any(changes_for(replace(self.scene, run=put_off))) or bool(looks)
+
+    def by_whole_runs(self) -> None:
+        self.runner.end_what_stays()
+        budget = Budget(deadline=self.deadline - self.observation.seconds)
+        if self.is_slow:
+            budget.changes = len(self._of_the_step) + ROUNDS_OF_SLOW_RUNS * self.whole.rerun.width
+        self._localise(_AfterTheStep(self.whole, self._of_the_step), self.whole, budget)
+        if self.whole.shows_failure is False:
+            self.located.untried.clear()  # No run could have told anything of them.
+
+    def without_runs(self) -> None:
+        """All that the step has not shown stays untried."""
+        if not self.located.tried and not self.located.untried:
+            self._rounds = in_rounds(self.scene, changes_for(self.scene))
+            self._localise(self.whole, self.whole, Budget(changes=0))
+
+    def _follow_ups(self, change: Change, effect: Effect) -> Iterator[Change]:
+        """An edit that moves the same failure elsewhere is made again there."""
+        earlier = (*change.earlier, change)
+        if effect.moved_to is None or change.patched is None or len(earlier) == MOST_EDITS:
+            return
+        scene = _scene(effect.moved_to, change.patched)
+        if _places(scene) != (self._places_before.get(change) or _places(self.scene)):
+            for later in changes_for(scene):
+                if later.patched and later.remedy == change.remedy:
+                    follow_up = replace(later, earlier=earlier)
+                    self._places_before[follow_up] = _places(scene)
+                    yield follow_up
+
+
+def _scene(finding: Finding, program: Program) -> Scene:
+    return Scene(replace(finding.root, report=finding.report), program)
+
+
+def _places(scene: Scene) -> list[object]:
+    marked = ((mark, scene.trace.marked(mark)) for mark in scene.trace.marks)
+    calls = [(mark, scene.program.origins_of(call.stack)) for mark, call in marked if call]
+    spoiled = overwriter(scene, scene.forward) if scene.forward else None
+    written = scene.program.origins_of(spoiled[1].stack) if spoiled else None
+    return [*calls, scene.finding.node_name, written]

@@ -1,0 +1,45 @@
+"""One change to a program: an edit of its source, or another way to make one of its calls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from reducer.lab.intervention import Intervention
+from reducer.probe.wire.trace import Call, Stack
+from reducer.program.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """It says what to run and what to tell the user. It says nothing of how it is judged."""
+
+    blames: Stack  # its innermost frame is the line that the author would change
+    words: str  # completes "With ...", where `{}` stands for that line
+    advice: str = ""
+    call: Call | None = None  # that the result must keep
+    patched: Program | None = None
+    intervention: Intervention | None = None
+    helper: str = ""  # a watcher that makes the change, where it is to no one call
+    order: Mapping[str, Any] = field(default_factory=dict)  # to a journal, which then makes it
+    alike: Program | None = None  # another edit, with which the losses must be the same
+    remedy: str = ""  # its name as a fix; without one, the edit is only a test
+    purpose: str = ""  # what it is meant to change about training
+    is_at_import: bool = False  # it edits what a library runs as it is loaded
+    earlier: tuple["Change", ...] = ()  # edits that it holds, each of which has moved the failure
+
+    @property
+    def first(self) -> "Change":
+        return self.earlier[0] if self.earlier else self
+
+    @property
+    def line(self) -> object:
+        """Equal for changes that blame one line. One that blames none stands alone."""
+        blames = self.first.blames
+        return (blames[0].path, blames[0].line) if blames else self
+
+    @property
+    def key(self) -> object:
+        """Equal for changes that run alike."""
+        edited = self.patched and (self.patched.key, *self.patched.patches.values())
+        call = self.intervention
+        return edited, call and (call.call.serial, call.way), self.helper, repr(self.order)

@@ -1,0 +1,73 @@
+"""What a change has done, as measured from runs."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from reducer.runner.outcome import Outcome
+from reducer.symptoms.base import Finding
+
+
+class Scope(Enum):
+    """What was run."""
+
+    PROGRAM = auto()
+    STEP = auto()  # the failing one, in the process that failed
+    CALLS = auto()  # of a recording
+
+
+class Harm(Enum):
+    """What training has lost."""
+
+    GRADIENT_LOST = auto()
+    STEPS_DROPPED = auto()
+    APPLIED_TWICE = auto()
+    HELD_CONSTANT = auto()
+
+
+class Standing(Enum):
+    """Beside the reference, which is the original with autograd made to accept what it refused."""
+
+    AGREES = auto()
+    UNKNOWN = auto()
+    DEPARTS = auto()
+
+
+class Value(Enum):
+    LOSS = auto()
+    GRADIENT = auto()
+
+
+@dataclass(frozen=True)
+class Compared:
+    """How much of two runs was found equal."""
+
+    losses: int = 0
+    steps: int = 0
+    is_all: bool = False  # that was sound in the unchanged run
+
+
+@dataclass(frozen=True)
+class Effect:
+    cures: bool
+    shown: str = ""  # what holds with the change, completing "With ..., "
+    scope: Scope = Scope.PROGRAM
+    harm: Harm | None = None
+    first_changed: Value | None = None  # of those that were sound
+    unchanged: Compared = Compared()
+    standing: Standing = Standing.UNKNOWN
+    agreed: Compared = Compared()  # with the reference
+    learning: int = 0  # parameters that get a gradient from the failure on
+    more_passes: int = 0  # of backward, than the unchanged run has ended
+    outcome: Outcome | None = None
+    moved_to: Finding | None = None  # the same failure, where the change has not ended it
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether it ends the failure, and changes nothing else that could be measured."""
+        is_disturbed = self.harm or self.first_changed or self.standing is Standing.DEPARTS
+        return self.cures and not is_disturbed
+
+    @staticmethod
+    def of_agreement(words: str) -> "Effect":
+        """Where the other side of a comparison is the measure. Without words, nothing agrees."""
+        return Effect(bool(words), words)

@@ -1,0 +1,250 @@
+"""The lab for a program that fails, or in which a check finds something."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from reducer import symptoms
+from reducer.lab import reruns
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect, Scope
+from reducer.lab.measure import Sound, Vouches, Yardstick, renumbered
+from reducer.lab.reruns import Order, Rerun, SourceOf
+from reducer.probe.wire.job import Job
+from reducer.probe.wire.training import Training
+from reducer.program.program import Program
+from reducer.runner.outcome import Outcome
+from reducer.symptoms.base import Finding, Symptom
+from reducer.symptoms.checks import Check
+
+CALLED = re.compile(r"(\w+)\(")
+PASSES_BEFORE_ANOTHER_BUG = 3
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What a cure is held to. It follows from the failure, and is the same for every change."""
+
+    sound: Sound = Sound.ALL
+    helper: str = ""  # the watcher under which the unchanged program gets past its failure
+    vouches: Vouches = Vouches.NOTHING
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The program, and how it went wrong."""
+
+    program: Program
+    finding: Finding
+    wanted: symptoms.Wanted
+    standard: Standard
+    source_of: SourceOf
+
+    @property
+    def symptom(self) -> Symptom:
+        return symptoms.named(self.finding.symptom)
+
+    def again_in(self, outcome: Outcome) -> Finding | None:
+        """The same failure, wherever it shows."""
+        if isinstance(self.symptom, Check):
+            return self.symptom.find(outcome)
+        found = symptoms.failure_of(outcome)
+        if found is None:
+            return None
+        is_same = found.symptom == self.finding.symptom and self.symptom.is_alike(
+            found.root, self.finding.root
+        )
+        return found if is_same or (self.wanted.error and self.wanted.find(outcome)) else None
+
+    def is_at_its_place_in(self, outcome: Outcome) -> bool:
+        """A step that is run again may meet the same error for another reason."""
+        found, own = self.again_in(outcome), self.finding
+        if found is None or isinstance(self.symptom, Check):
+            return found is not None and found.detail("form") == own.detail("form")
+        return found.root.stack[:1] == own.root.stack[:1]
+
+    def training_in(self, outcome: Outcome) -> Training | None:
+        """Of the process that trains, and of the rank that has failed."""
+        reports = sorted(outcome.reports, key=lambda report: not report.is_main)
+        chosen = max(
+            (report for report in reports if report.training),
+            key=lambda report: (
+                bool(report.training and report.training.passes),
+                report.rank == self.finding.report.rank,
+            ),
+            default=None,
+        )
+        return chosen.training if chosen else None
+
+
+class FailureLab:
+    def __init__(self, failure: Failure, rerun: Rerun) -> None:
+        self.failure, self.rerun = failure, rerun
+        self.is_check = isinstance(failure.symptom, Check)
+        self.shows_failure: bool | None = None  # until an unchanged run has been made
+        self._unchanged = Training()
+        self._yardstick: Yardstick | None = None
+        self._helped: Outcome | None = None
+
+    @property
+    def width(self) -> int:
+        """The unchanged run goes beside the first changes."""
+        return max(1, self.rerun.width - (self.shows_failure is None))
+
+    def _order(self, change: Change | None = None) -> Order:
+        program, job = self.failure.program, self.rerun.job()
+        job = replace(job, watch=("training", *self.failure.symptom.watch))
+        if change is None:
+            return Order(program, job)
+        watch, lines = [*job.watch, *filter(None, [change.helper])], list[tuple[str, int]]()
+        if change.intervention is not None:
+            job = change.intervention.job(job, program, program)
+            watch.append("without_cause")
+            lines += [frame[:2] for frame in change.intervention.call.stack[:1]]
+        if change.patched is not None and (added := self._added_calls(change.patched)):
+            job = replace(job, added_calls=added)
+            watch.append("held_constant")
+        is_cold = job.cold or (
+            change.is_at_import and bool(change.patched and change.patched.patches)
+        )
+        job = replace(job, watch=tuple(watch), cold=is_cold)
+        return Order(change.patched or program, job, tuple(lines))
+
+    def _added_calls(self, patched: Program) -> tuple[str, ...]:
+        return tuple(
+            f"{hunk.path}:{number}:{name}"
+            for hunk in reruns.hunks(patched, self.failure.program, self.failure.source_of)
+            for number, line in zip(hunk.new, hunk.new_lines, strict=True)
+            for name in CALLED.findall(line)
+            if name not in CALLED.findall(hunk.old_text)
+        )
+
+    def _helped_order(self) -> Order:
+        job = replace(
+            self.rerun.job(), level="bare", watch=("training", self.failure.standard.helper)
+        )
+        return Order(self.failure.program, job)
+
+    def _fails_alike(self, outcome: Outcome) -> bool:
+        if self.rerun.scope is Scope.STEP:
+            return self.failure.is_at_its_place_in(outcome)
+        return self.failure.again_in(outcome) is not None
+
+    def _run(self, orders: list[Order]) -> list[Outcome | None]:
+        """The first time, with an unchanged run beside them."""
+        if self.shows_failure is not None:
+            return self.rerun.outcomes(orders) if self.shows_failure else [None] * len(orders)
+        beside = orders if self.rerun.width > 1 else []
+        unchanged, early = None, list[Outcome | None]()
+        if self.rerun.scope is not Scope.STEP:
+            unchanged, *early = self.rerun.outcomes([self._order(), *beside])
+        if unchanged is None or not self._fails_alike(unchanged):
+            unchanged, early = self.rerun.unchanged(self._order(), self._fails_alike), []
+            orders = [
+                order._replace(job=replace(order.job, cold=self.rerun.job().cold))
+                for order in orders
+            ]
+        self.shows_failure = unchanged is not None
+        if unchanged is not None:
+            self._unchanged = self.failure.training_in(unchanged) or Training()
+        return early or self._run(orders)
+
+    def look(self, given: Job) -> Outcome:
+        """The unchanged program up to its failure, under other watchers."""
+        job = replace(self.rerun.job(), level=given.level, watch=("steps", *given.watch))
+        job = replace(job, culprit=given.culprit, mutants=given.mutants, record_first=None)
+        job = replace(job, most_passes=(job.past_failure or 0) + 1)
+        return self._run([Order(self.failure.program, job)])[0] or Outcome("cancelled")
+
+    def effects(self, changes: Sequence[Change]) -> list[Effect | None]:
+        orders = [self._order(change) for change in changes]
+        has_idle_core = len(orders) < self.width and self.shows_failure
+        if has_idle_core and self.failure.standard.helper and self._helped is None:
+            *outcomes, self._helped = self._run([*orders, self._helped_order()])
+        else:
+            outcomes = self._run(orders)
+        return [
+            self._effect(change, outcome) if outcome else None
+            for change, outcome in zip(changes, outcomes, strict=True)
+        ]
+
+    @property
+    def yardstick(self) -> Yardstick:
+        if self._yardstick is None:
+            standard, reference = self.failure.standard, None
+            if standard.helper:
+                helped = self._helped = self._helped or self._run([self._helped_order()])[0]
+                found = self.failure.training_in(helped) if helped else None
+                if found is not None and found.ended > self._unchanged.ended:
+                    reference = renumbered(found, self._unchanged)
+            self._yardstick = Yardstick(
+                self._unchanged, standard.sound, reference, standard.vouches
+            )
+        return self._yardstick
+
+    def _effect(self, change: Change, outcome: Outcome) -> Effect | None:
+        failure, scope = self.failure, self.rerun.scope
+        again, training = failure.again_in(outcome), failure.training_in(outcome)
+        if training is None:
+            return Effect(False, scope=scope)
+        if again is not None and not self._is_a_second_bug(change, again, training):
+            return Effect(False, scope=scope, moved_to=again)
+        if not self._is_past(outcome, training) or not self._is_alike(change, training):
+            return Effect(False, scope=scope)
+        gone = (
+            f"`--check {failure.symptom.name}` finds nothing"
+            if self.is_check
+            else "the error is gone"
+        )
+        was_stopped = any(report.was_stopped for report in outcome.reports)
+        effect = Effect(True, gone, scope, outcome=outcome)
+        effect = self.yardstick.measured(effect, training, was_stopped)
+        return effect if scope is not Scope.STEP or self._still_fails() else None
+
+    def _still_fails(self) -> bool:
+        """A step may have left something behind that could not be put back."""
+        outcome = self.rerun.outcomes([self._order()])[0]
+        self.shows_failure = outcome is not None and self._fails_alike(outcome)
+        return self.shows_failure
+
+    def _is_past(self, outcome: Outcome, training: Training) -> bool:
+        job, more = self.rerun.job(), training.ended - self._unchanged.ended
+        if self.is_check:
+            is_checked = any(
+                each.checked.get(self.failure.symptom.name) for each in outcome.reports
+            )
+            return outcome.passed and is_checked and training.ended >= (job.past_failure or 0)
+        if self.rerun.scope is Scope.STEP:  # Without a pass, it cannot be told what training loses.
+            return outcome.passed and more > 0
+        later = symptoms.failure_of(outcome)
+        if later is None:
+            return outcome.passed and (more > 0 or outcome.seconds < (job.stop_after or 0))
+        if self.failure.finding.own_check and later.exception == self.failure.finding.exception:
+            return True  # It has got as far as another of its checks.
+        # An error of torch's right after the change is more likely its doing than a second bug.
+        is_torchs = bool(later.trace.marks) and more < PASSES_BEFORE_ANOTHER_BUG
+        return later.symptom == "raises" and more > 0 and not is_torchs
+
+    def _is_alike(self, change: Change, training: Training) -> bool:
+        if change.alike is None:
+            return True
+        outcome = self._run([self._order(replace(change, patched=change.alike))])[0]
+        twin = self.failure.training_in(outcome) if outcome else None
+        return (
+            twin is not None
+            and training.ended > (self.rerun.job().past_failure or 0)
+            and [each.loss for each in twin.passes] == [each.loss for each in training.passes]
+        )
+
+    def _line_of(self, finding: Finding, change: Change | None = None) -> object:
+        program = (change and change.patched) or self.failure.program
+        return program.origins_of(finding.stack)
+
+    def _is_a_second_bug(self, change: Change, again: Finding, training: Training) -> bool:
+        """The same error many steps later, and in another function."""
+        finding = self.failure.finding
+        if finding.own_check and not self.is_check:  # Its checks may all say the same.
+            return self._line_of(again, change) != self._line_of(finding)
+        functions = [[frame.function for frame in each.stack[:1]] for each in (again, finding)]
+        is_later = training.ended > self._unchanged.ended + 1
+        return again.alarm is None and is_later and functions[0] != functions[1]

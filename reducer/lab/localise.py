@@ -1,0 +1,191 @@
+"""The one search: try changes, and convict the line whose change is the best cure."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect, Standing, Value
+
+MOST_CHANGES = 40
+
+Follow = Callable[[Change, Effect], Iterable[Change]]
+
+
+class Lab(Protocol):
+    """Where changes are run. The unchanged program must fail there, or any change would cure it."""
+
+    @property
+    def width(self) -> int:
+        """How many it runs at once."""
+
+    def effects(self, changes: Sequence[Change]) -> Sequence[Effect | None]:
+        """Of the first, and of as many more as it likes. None for one that cannot be tried here."""
+
+
+@dataclass(frozen=True)
+class EachAlone:
+    """A lab that is one function."""
+
+    effect: Callable[[Change], Effect | None]
+    width = 1
+
+    def effects(self, changes: Sequence[Change]) -> list[Effect | None]:
+        return [self.effect(change) for change in changes]
+
+
+@dataclass
+class Budget:
+    """It may end a search. What is then left untried is never taken to be innocent."""
+
+    changes: int = MOST_CHANGES
+    deadline: float = math.inf
+
+    @property
+    def is_spent(self) -> bool:
+        return self.changes <= 0 or time.monotonic() > self.deadline
+
+
+class Cure(NamedTuple):
+    change: Change
+    effect: Effect
+    round: int
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The lowest is the best."""
+        effect = self.effect
+        return (
+            effect.standing is Standing.DEPARTS,
+            effect.first_changed is not None,
+            self.round,
+            -effect.learning,
+            effect.standing is not Standing.AGREES,
+        )
+
+
+class Untried(NamedTuple):
+    change: Change
+    round: int
+
+
+@dataclass
+class Located:
+    """What the experiments have shown."""
+
+    cures: list[Cure] = field(default_factory=list)  # that do no harm, in the order of trying
+    harmful: list[Cure] = field(default_factory=list)
+    tried: list[Change] = field(default_factory=list)
+    untried: list[Untried] = field(default_factory=list)
+
+    @property
+    def best(self) -> Cure | None:
+        return min(self.cures, key=lambda cure: cure.rank, default=None)
+
+    @property
+    def tied(self) -> list[Cure]:
+        """One for each line whose cure is as good as the best."""
+        by_line: dict[object, Cure] = {}
+        for cure in self.cures:
+            if self.best and cure.rank == self.best.rank:
+                by_line.setdefault(cure.change.line, cure)
+        return list(by_line.values())
+
+    @property
+    def contenders(self) -> list[Change]:
+        """The untried changes that might have done as well as the best."""
+        best = self.best
+        last_round = best.round if best and best.effect.is_clean else math.inf
+        return [change for change, number in self.untried if number <= last_round]
+
+    @property
+    def guilty(self) -> Cure | None:
+        best = self.best
+        if best is None or len(self.tied) > 1:
+            return None
+        return None if any(other.line != best.change.line for other in self.contenders) else best
+
+    def rivals(self, cure: Cure) -> list[Cure]:
+        """Other fixes for its line that compute something else, which may be what is meant."""
+        return [
+            other
+            for other in self.cures
+            if other.change.line == cure.change.line
+            and other.change.first.remedy not in ("", cure.change.first.remedy)
+            and not other.effect.is_clean
+            and other.effect.first_changed is not Value.GRADIENT
+        ]
+
+    def can_add_nothing(self, change: Change, number: int) -> bool:
+        """A line needs one clean cure. After any cure, a later round can only add a fix."""
+        return any(
+            cure.effect.is_clean or (cure.round < number and not change.first.remedy)
+            for cure in self.cures
+            if cure.change.line == change.line
+        )
+
+
+def _no_follow_ups(change: Change, effect: Effect) -> Iterable[Change]:
+    return ()
+
+
+def localise(
+    rounds: Iterable[Iterable[Change]],
+    lab: Lab,
+    budget: Budget | None = None,
+    follow: Follow = _no_follow_ups,
+) -> Located:
+    """The changes of a round are equals, and all their lines get a turn.
+
+    A later round is tried only while there is no clean cure. `follow` says how to go on from a
+    change that has only moved the failure. The result is the same however many run at once.
+    """
+    search = _Search(lab, budget or Budget(), follow)
+    for number, changes in enumerate(rounds):
+        search.go_through(list(changes), number)
+        if any(cure.effect.is_clean for cure in search.located.cures):
+            break
+    return search.located
+
+
+def one_by_one(changes: Iterable[Change]) -> Iterable[list[Change]]:
+    """Rounds for changes of which an earlier one explains more than any later one."""
+    return ([change] for change in changes)
+
+
+class _Search:
+    def __init__(self, lab: Lab, budget: Budget, follow: Follow) -> None:
+        self.lab, self.budget, self.follow = lab, budget, follow
+        self.located = Located()
+        self.known: dict[object, Effect | None] = {}
+
+    def go_through(self, waiting: list[Change], number: int) -> None:
+        located = self.located
+        while waiting := [each for each in waiting if not located.can_add_nothing(each, number)]:
+            change = waiting[0]
+            effect = self._effect(waiting)
+            waiting = waiting[1:]
+            if effect is None:
+                located.untried.append(Untried(change, number))
+                continue
+            located.tried.append(change)
+            if effect.cures:
+                kept = located.harmful if effect.harm else located.cures
+                kept.append(Cure(change, effect, number))
+            else:
+                waiting = [*self.follow(change, effect), *waiting]
+
+    def _effect(self, waiting: list[Change]) -> Effect | None:
+        """Of the first. Those after it are run beside it, in case they are needed."""
+        if self.budget.is_spent:
+            return None
+        key = waiting[0].key
+        if key not in self.known:
+            new = {each.key: each for each in waiting if each.key not in self.known}
+            batch = list(new.values())[: min(self.lab.width, self.budget.changes)]
+            self.known.update(zip(new, self.lab.effects(batch), strict=False))
+        if self.known[key] is not None:
+            self.budget.changes -= 1
+        return self.known[key]

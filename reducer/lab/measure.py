@@ -1,0 +1,260 @@
+"""Measure what a change does to training, besides ending the failure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from reducer.lab.distance import distance, rounding
+from reducer.lab.effect import Compared, Effect, Harm, Standing, Value
+from reducer.probe.wire.journal import Fingerprint
+from reducer.probe.wire.training import Gradient, Parameter, Pass, Training
+
+# Kernels differ in their last digits, as between in and out of place.
+TOLERANCE, ROUNDINGS, FLOOR = 1e-3, 16, 1e-7
+NOISE = 1e-6  # of the largest gradient; one that is truly zero comes out as this
+
+
+class Sound(Enum):
+    """What the failure has left right, so that a cure must not change it."""
+
+    ALL = auto()  # that is finite
+    EARLIER_STEPS = auto()  # the failing loss holds an old graph, and so old values
+    FIRST_GRADIENTS = auto()  # the first loss, and the gradients that the first step does get
+    FIRST_LOSS = auto()
+
+
+class Vouches(Enum):
+    """What of the reference is right, from the failure on."""
+
+    NOTHING = auto()
+    FIRST_LOSS = auto()
+    FIRST_STEP = auto()
+    ALL = auto()
+
+
+def _is_alike(one: Parameter, other: Parameter) -> bool:
+    pairs = zip(one.first_values, other.first_values, strict=False)
+    return one.shape == other.shape and all(math.isclose(a, b, rel_tol=1e-2) for a, b in pairs)
+
+
+def renumbered(run: Training, model: Training) -> Training:
+    """With the model's numbers for its parameters, since an edit may put them in another order."""
+    free: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for number, parameter in enumerate(model.parameters):
+        free[parameter.shape].append(number)
+    numbers: dict[int, int] = {}
+    for needs_values in (True, False):
+        for own, parameter in enumerate(run.parameters):
+            twins = (
+                number
+                for number in free[parameter.shape]
+                if not needs_values or _is_alike(parameter, model.parameters[number])
+            )
+            if own not in numbers and (twin := next(twins, None)) is not None:
+                numbers[own] = twin
+                free[parameter.shape].remove(twin)
+
+    def number_of(own: int) -> int:
+        return numbers.get(own, len(model.parameters) + own)
+
+    def moved(gradients: list[Gradient]) -> list[Gradient]:
+        return [each._replace(parameter=number_of(each.parameter)) for each in gradients]
+
+    passes = [
+        replace(each, reached=each.reached and list(map(number_of, each.reached)))
+        for each in run.passes
+    ]
+    return replace(run, passes=passes, applied=moved(run.applied), filled=moved(run.filled))
+
+
+def are_close(one: Fingerprint | None, other: Fingerprint | None, floor: float = FLOOR) -> bool:
+    if one is None or other is None:
+        return _is_nothing(one) and _is_nothing(other)
+    tolerance = max(TOLERANCE, ROUNDINGS * rounding(one, other))
+    return distance(one, other) <= tolerance * max(one.norm, other.norm) + floor
+
+
+def _is_nothing(fingerprint: Fingerprint | None) -> bool:
+    return fingerprint is None or not (fingerprint.norm or fingerprint.odd)
+
+
+def _is_odd(fingerprint: Fingerprint | None) -> bool:
+    return fingerprint is not None and fingerprint.odd > 0
+
+
+@dataclass(frozen=True)
+class _Differences:
+    """Between some values of one run and the same of another, as far as both went."""
+
+    compared: Compared
+    first: Value | None
+    parameters: set[int]  # with a gradient that differs
+
+
+def _differences(
+    passes: list[Pass], gradients: list[Gradient], twins: list[Gradient], run: Training
+) -> _Differences:
+    losses = {each.number: each.loss for each in run.passes}
+    passes = [each for each in passes if each.number in losses and each.loss is not None]
+    theirs = {(each.parameter, each.turn): each.fingerprint for each in twins}
+    shared = [each for each in gradients if (each.parameter, each.turn) in theirs]
+    largest = max((each.fingerprint.norm for each in shared if each.fingerprint), default=0)
+    floor = FLOOR + NOISE * largest
+    unlike = [
+        each
+        for each in shared
+        if not are_close(each.fingerprint, theirs[each.parameter, each.turn], floor)
+    ]
+    moments = [(each.passes, False) for each in unlike]
+    moments += [
+        (each.number, True) for each in passes if not are_close(each.loss, losses[each.number])
+    ]
+    first = (Value.LOSS if min(moments)[1] else Value.GRADIENT) if moments else None
+    compared = Compared(len(passes), len({each.turn for each in shared}))
+    return _Differences(compared, first, {each.parameter for each in unlike})
+
+
+def _reached(passes: Iterable[Pass]) -> set[int]:
+    return {parameter for each in passes for parameter in each.reached or ()}
+
+
+def _gradients(run: Training) -> list[Gradient]:
+    """Those that count: the applied ones, wherever an optimizer has stepped."""
+    return run.applied if run.steps else run.filled
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """The runs that each changed one is measured against."""
+
+    unchanged: Training
+    sound: Sound = Sound.ALL
+    reference: Training | None = None
+    vouches: Vouches = Vouches.NOTHING
+
+    def measured(self, effect: Effect, run: Training, was_stopped: bool = False) -> Effect:
+        run = renumbered(run, self.unchanged)
+        earlier, later = self._of_the_sound(run), self._of_the_reference(run)
+        since = (each for each in run.passes if each.number >= self.unchanged.ended - 1)
+        standing = Standing.UNKNOWN
+        if later and self._may_vouch_for(run) and (later.compared.losses or later.compared.steps):
+            standing = Standing.DEPARTS if later.first else Standing.AGREES
+        return replace(
+            effect,
+            harm=self._harm(run, was_stopped),
+            first_changed=earlier.first,
+            unchanged=earlier.compared,
+            standing=standing,
+            agreed=later.compared if later else Compared(),
+            learning=len(_reached(since)),
+            more_passes=run.ended - self.unchanged.ended,
+        )
+
+    def _of_the_sound(self, run: Training) -> _Differences:
+        unchanged, sound = self.unchanged, self.sound
+        # Before an optimizer's first step, a gradient may yet be cleared or added to.
+        counts_filled = not unchanged.has_optimizer or sound is Sound.EARLIER_STEPS
+        own, twins = (
+            (unchanged.applied, run.applied) if unchanged.steps else (unchanged.filled, run.filled)
+        )
+        own = own if unchanged.steps or counts_filled else []
+        spoiled = [each.passes for each in own if _is_odd(each.fingerprint)]
+        spoiled += [each.number + 1 for each in unchanged.passes if _is_odd(each.loss)]
+        end = min(spoiled, default=math.inf)
+        passes = [each for each in unchanged.passes if each.number < end and not _is_odd(each.loss)]
+        gradients = [each for each in own if each.passes < end]
+        if sound is Sound.EARLIER_STEPS:
+            passes = [each for each in passes if each.number < unchanged.ended]
+        elif sound is not Sound.ALL:
+            first_turn = gradients[0].turn if gradients and sound is Sound.FIRST_GRADIENTS else None
+            passes = passes[:1]
+            gradients = [
+                each
+                for each in gradients
+                if each.turn == first_turn and not _is_nothing(each.fingerprint)
+            ]
+        found = _differences(passes, gradients, twins, run)
+        is_all = sound in (Sound.ALL, Sound.EARLIER_STEPS) and not unchanged.has_gap
+        return replace(found, compared=replace(found.compared, is_all=is_all))
+
+    def _beside_the_reference(self, run: Training, most_steps: float) -> _Differences | None:
+        reference, ended = self.reference, self.unchanged.ended
+        if reference is None:
+            return None
+        has_stepped = reference.steps > self.unchanged.steps
+        own, twins = (
+            (reference.applied, run.applied) if has_stepped else (reference.filled, run.filled)
+        )
+        firsts: dict[int, int] = {}
+        gradients = [
+            each
+            for each in own
+            if each.passes > ended
+            and each.turn - firsts.setdefault(each.parameter, each.turn) < most_steps
+        ]
+        passes = [each for each in reference.passes if each.number >= ended]
+        return _differences(passes if most_steps > 1 else passes[:1], gradients, twins, run)
+
+    def _of_the_reference(self, run: Training) -> _Differences | None:
+        # A write that no longer reaches a buffer shows only in the steps that follow.
+        steps = {Vouches.FIRST_LOSS: 0, Vouches.FIRST_STEP: 1, Vouches.ALL: math.inf}
+        return (
+            self._beside_the_reference(run, steps[self.vouches]) if self.vouches in steps else None
+        )
+
+    def _may_vouch_for(self, run: Training) -> bool:
+        """The reference keeps every graph, so it says nothing of a change that keeps one."""
+        kept = {each.number for each in self.unchanged.passes if each.keeps_graph}
+        known = {each.number for each in self.unchanged.passes}
+        return not any(each.keeps_graph and each.number in known - kept for each in run.passes)
+
+    def _harm(self, run: Training, was_stopped: bool) -> Harm | None:
+        unchanged = self.unchanged
+        begun = [
+            max((each.number for each in side.passes), default=-1) for side in (run, unchanged)
+        ]
+        if begun[0] < begun[1] or (run.steps < unchanged.steps and not was_stopped):
+            return Harm.STEPS_DROPPED
+        if 2 * run.constant_elements > run.changed_elements:
+            return Harm.HELD_CONSTANT
+        did_repeat = any(each.repeats for each in unchanged.passes if each.number < unchanged.ended)
+        if not did_repeat and any(each.repeats for each in run.passes):
+            return Harm.APPLIED_TWICE
+        return Harm.GRADIENT_LOST if self._unreached(run) or self._only_zeros(run) else None
+
+    def _unreached(self, run: Training) -> set[int]:
+        """The parameters that some loss no longer reaches, where that changes what they learn."""
+        reference = self.reference.passes if self.reference else []
+        starts = {each.line: each.number for each in reversed(reference)}
+        starts |= {each.line: each.number for each in self.unchanged.passes}
+        lost: set[int] = set()
+        for line, start in starts.items():
+            before, after = (
+                [each for each in passes if each.line == line and each.number >= start]
+                for passes in ([*self.unchanged.passes, *reference], run.passes)
+            )
+            if any(each.reached is not None for each in after):
+                lost |= _reached(before) - _reached(after)
+        if run.steps:  # What no optimizer holds has learned nothing before, either.
+            lost &= {each.parameter for each in run.applied}
+        beside = self._beside_the_reference(run, most_steps=1)
+        return lost & beside.parameters if beside and beside.compared.steps else lost
+
+    def _only_zeros(self, run: Training) -> bool:
+        """Whether a parameter that learned is now reached, but gets nothing in any step."""
+        ended = self.unchanged.ended
+        later = [each for each in _gradients(run) if each.passes >= ended]
+        idle = {each.parameter for each in later if each.fingerprint is not None}
+        idle -= {each.parameter for each in later if not _is_nothing(each.fingerprint)}
+        if later and all(_is_nothing(each.fingerprint) for each in later):
+            return bool(idle)
+        baseline = [
+            each for each in _gradients(self.reference or self.unchanged) if each.passes >= ended
+        ]
+        largest = max((each.fingerprint.norm for each in baseline if each.fingerprint), default=0)
+        return any(
+            each.parameter in idle and each.fingerprint and each.fingerprint.norm > NOISE * largest
+            for each in baseline
+        )

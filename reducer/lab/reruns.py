@@ -1,0 +1,188 @@
+"""The two ways to run a failing program again: whole, or only its failing step."""
+
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+from reducer.lab.effect import Scope
+from reducer.probe.wire.again import Repeat
+from reducer.probe.wire.job import Job
+from reducer.program.program import Program
+from reducer.program.text import split_lines
+from reducer.runner import machine
+from reducer.runner.outcome import Outcome
+from reducer.runner.runner import Runner
+from reducer.runner.stayed import Stayed
+from reducer.symptoms.checks import FIRST_PASSES
+from reducer.symptoms.observation import Observation
+
+PASSES_PAST_AN_ERROR, PASSES_PAST_AN_ALARM = 8, 12  # No watcher waits longer than that to ring.
+STEPS_FOR_AN_ERROR, STEPS_FOR_A_HABIT = 3, 6
+HABITS = ("leak", "update")  # These show only over several steps.
+MOST_PASSES_IN_STEPS = 40
+SLOWER, SPARE_SECONDS = 3, 30  # than the first run: only then is a run taken to hang
+SPARE_MEMORY = 1.25
+
+SourceOf = Callable[[str], str]  # the unchanged text of a file, by its reported path
+
+
+class Order(NamedTuple):
+    program: Program
+    job: Job  # from `Rerun.job`, with what the change adds
+    lines: tuple[tuple[str, int], ...] = ()  # of the calls that it makes in another way
+
+
+class Rerun(Protocol):
+    scope: Scope
+    width: int
+
+    def job(self) -> Job: ...
+
+    def outcomes(self, orders: Sequence[Order]) -> list[Outcome | None]:
+        """None for an order that cannot be run in this way."""
+
+    def unchanged(self, order: Order, fails_alike: Callable[[Outcome], bool]) -> Outcome | None:
+        """Look for a way to run it in which it fails as it did, and keep to that."""
+
+
+class Hunk(NamedTuple):
+    path: str
+    old: range  # line numbers
+    new: range
+    old_text: str
+    new_lines: list[str]
+
+
+def edited_sources(program: Program, original: Program) -> dict[str, str]:
+    texts = {**program.sources, **program.patches}
+    return {path: text.string for path, text in texts.items() if text != original.text_of(path)}
+
+
+def hunks(program: Program, original: Program, source_of: SourceOf) -> Iterator[Hunk]:
+    for path, source in edited_sources(program, original).items():
+        old, new = split_lines(source_of(path)), split_lines(source)
+        matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+        for tag, start, end, first, last in matcher.get_opcodes():
+            if tag != "equal":
+                spans = range(start + 1, end + 1), range(first + 1, last + 1)
+                yield Hunk(path, *spans, "".join(old[start:end]), new[first:last])
+
+
+def _limit(observation: Observation) -> float:
+    return SLOWER * observation.seconds + SPARE_SECONDS
+
+
+class WholeRuns:
+    """From the first line, in a copy that stops soon after the failure."""
+
+    def __init__(self, runner: Runner, observation: Observation, scope: Scope = Scope.PROGRAM):
+        self.runner, self.observation, self.scope = runner, observation, scope
+        self.is_cold = False
+        self.takes_turns = observation.needs_port or bool(
+            observation.finding.report.behaviour.devices
+        )
+        fit = int(machine.memory() / SPARE_MEMORY / max(observation.memory, 1))
+        self.width = 1 if self.takes_turns else max(1, min(runner.width, fit))
+
+    def job(self) -> Job:
+        observation, limit = self.observation, _limit(self.observation)
+        job = observation.stopping(
+            Job(2 * limit, observation.level, self.is_cold, observation.seed, stop_after=limit)
+        )
+        failing_pass, symptom = job.past_failure or 0, observation.finding.symptom
+        is_check = observation.finding.alarm is not None and symptom != "raises"
+        past = PASSES_PAST_AN_ALARM if is_check else PASSES_PAST_AN_ERROR
+        job = replace(
+            job, most_passes=failing_pass + past, is_original=True, takes_turns=self.takes_turns
+        )
+        if is_check:
+            job = replace(job, record_first=FIRST_PASSES, checks_to_stop=1)
+        if symptom in ("raises", "nan") and failing_pass > FIRST_PASSES:
+            job = replace(job, record_from=failing_pass)
+        return job
+
+    def outcomes(self, orders: Sequence[Order]) -> list[Outcome | None]:
+        self.runner.learn(self.observation.modules)
+        found: list[Outcome | None] = []
+        for start in range(0, len(orders), self.width):
+            tickets = [
+                self.runner.submit(order.program, order.job, "experiment")
+                for order in orders[start : start + self.width]
+            ]
+            found += [ticket.future.result() for ticket in tickets]
+        return found
+
+    def unchanged(self, order: Order, fails_alike: Callable[[Outcome], bool]) -> Outcome | None:
+        """A fork has been tried by now. Some failures need a fresh interpreter."""
+        self.is_cold = True
+        outcome = self.outcomes([order._replace(job=replace(order.job, cold=True))])[0]
+        return outcome if outcome is not None and fails_alike(outcome) else None
+
+
+class StepRuns:
+    """In the process that has failed, a few times on the batch that it failed on."""
+
+    scope, width = Scope.STEP, 1
+
+    def __init__(
+        self,
+        runner: Runner,
+        stayed: Stayed,
+        observation: Observation,
+        program: Program,
+        source_of: SourceOf,
+    ) -> None:
+        self.log, self.stayed, self.observation = runner.log, stayed, observation
+        self.program, self.source_of = program, source_of
+        is_a_habit = observation.finding.symptom in HABITS
+        self.repeat = Repeat(Job(), STEPS_FOR_A_HABIT if is_a_habit else STEPS_FOR_AN_ERROR)
+        self.lines: dict[str, set[int]] = {}  # that the step runs
+        self.guesses = 1
+        self.refusal = ""
+
+    def job(self) -> Job:
+        job = self.observation.stopping(Job(level="calls"))
+        return replace(job, past_failure=0, most_passes=MOST_PASSES_IN_STEPS, is_original=True)
+
+    def _is_within(self, order: Order) -> bool:
+        def has_run(path: str, numbers: Sequence[int]) -> bool:
+            return not self.lines.get(path, set()).isdisjoint(numbers)
+
+        edits = hunks(order.program, self.program, self.source_of)
+        return all(has_run(path, [line]) for path, line in order.lines) and all(
+            has_run(hunk.path, hunk.old or [hunk.old.start - 1, hunk.old.start]) for hunk in edits
+        )
+
+    def _run(self, order: Order, notes_lines: bool = False) -> Outcome | None:
+        if not self.stayed.is_alive:
+            return None
+        sources = edited_sources(order.program, self.program)
+        job = replace(order.job, culprit_from=0)
+        repeat = replace(self.repeat, job=job, sources=sources, notes_lines=notes_lines)
+        with self.log.timed("step"):
+            answer = self.stayed.ask(repeat, _limit(self.observation))
+        self.guesses, self.refusal = answer.guesses, answer.refusal
+        if answer.report is None:
+            return None
+        if notes_lines:
+            self.lines = {path: set(numbers) for path, numbers in answer.lines.items()}
+        status, stayed = int(answer.report.error is not None), self.stayed
+        return Outcome(
+            "exit", status, reports=[answer.report], cwd=str(stayed.cwd), root=str(stayed.root)
+        )
+
+    def outcomes(self, orders: Sequence[Order]) -> list[Outcome | None]:
+        return [self._run(order) if self._is_within(order) else None for order in orders]
+
+    def unchanged(self, order: Order, fails_alike: Callable[[Outcome], bool]) -> Outcome | None:
+        guess = 0
+        while guess < self.guesses:
+            # Without their history, old tensors fail only once the step has made new ones.
+            for cuts_history in (True, False):
+                self.repeat = replace(self.repeat, guess=guess, cuts_history=cuts_history)
+                outcome = self._run(order, notes_lines=True)
+                if outcome is not None and fails_alike(outcome):
+                    return outcome
+            guess += 1
+        return None

@@ -1,0 +1,1 @@
+"""After a failure, stay in the process and run the failing step again, with one change at a time."""

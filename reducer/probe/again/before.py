@@ -1,0 +1,53 @@
+"""While the program trains, keep the little that must be known from before its failure."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any, Callable
+
+from .. import chance
+from ..watch import steps
+from . import loops
+
+last_pass: list[loops.Position] = []  # only the frames with a loop, which live on anyway
+generators: list[Callable[[], Any]] = []  # each puts one back to where the last step left it
+step_seconds = 0.0
+_began = [0.0]
+
+
+def _before_backward(roots: steps.Roots) -> None:
+    global step_seconds
+    now = time.monotonic()
+    step_seconds, _began[0] = now - _began[0] if _began[0] else 0.0, now
+    found = []
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if loops.around(frame.f_code, frame.f_lineno)[1]:
+            found.append(loops.Position(frame, frame.f_lineno))
+        frame = frame.f_back
+    last_pass[:] = found[::-1]
+
+
+def _save_generators(*_: Any) -> None:
+    generators[:] = chance.saved_global_generators()
+
+
+def _after_backward(roots: steps.Roots, fills_grad: bool) -> None:
+    if fills_grad and not steps.has_optimizer:
+        _save_generators()
+
+
+def start() -> None:
+    steps.start()
+    steps.before_backward.append(_before_backward)
+    steps.after_backward.append(_after_backward)
+    steps.after_step.append(_save_generators)
+    steps.on_optimizer.append(_save_generators)
+
+
+def stop() -> None:
+    steps.before_backward.remove(_before_backward)
+    steps.after_backward.remove(_after_backward)
+    steps.after_step.remove(_save_generators)
+    steps.on_optimizer.remove(_save_generators)

@@ -1,0 +1,196 @@
+"""Find the statements that make up one training step, and turn them into something to call."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import inspect
+import linecache
+import re
+import types
+from typing import Any, Callable, Container, Iterator, NamedTuple
+
+from .. import frames
+
+LOOPS, FUNCTIONS = (ast.For, ast.While), (ast.FunctionDef, ast.AsyncFunctionDef)
+TRAINS = re.compile(r"backward\(|step\(")
+MOST_OF_A_KIND = 3
+NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+TURN = "_reduce_turn"
+
+
+class Position(NamedTuple):
+    """A frame, and the line that it was on."""
+
+    frame: types.FrameType
+    line: int
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(source: str) -> ast.Module:
+    return ast.parse(source)
+
+
+def tree_of(filename: str) -> ast.Module:
+    """Of the edited source, while one is in place."""
+    try:
+        return _parsed("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def _blocks(tree: ast.Module) -> list[Any]:
+    """In the order of the source, which an edit keeps."""
+    found = (node for node in ast.walk(tree) if isinstance(node, (*LOOPS, *FUNCTIONS)))
+    return sorted(found, key=lambda node: (node.lineno, node.col_offset))
+
+
+def _holds(block: Any, line: int) -> bool:
+    return bool(block.body[0].lineno <= line <= block.body[-1].end_lineno)
+
+
+@functools.lru_cache(maxsize=None)
+def around(code: types.CodeType, line: int) -> tuple[Any, tuple[Any, ...]]:
+    """The function that a line is in, or None, and its loops around the line, outermost first."""
+    if not frames.place(code.co_filename) or code.co_flags & NOT_PLAIN:
+        return None, ()
+    function, loops = None, []  # type: Any, list[Any]
+    for block in _blocks(tree_of(code.co_filename)):
+        if _holds(block, line):
+            function, loops = (
+                (block, []) if isinstance(block, FUNCTIONS) else (function, [*loops, block])
+            )
+    is_its_own = code.co_name == (function.name if function else "<module>")
+    return (function, tuple(loops)) if is_its_own else (None, ())
+
+
+class _ToRunAgain(ast.NodeTransformer):
+    """Every variable of the frame becomes an argument, and the global ones are declared anew."""
+
+    def __init__(self, variables: Container[str]) -> None:
+        self.variables = variables
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node
+
+    def visit_Nonlocal(self, node: ast.AST) -> ast.AST:
+        return ast.copy_location(ast.Pass(), node)
+
+    visit_Global = visit_Nonlocal
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        """An iterator cannot be put back, but the batch that it gave is still at hand."""
+        is_fetch = isinstance(node.value, ast.Call) and getattr(node.value.func, "id", "") == "next"
+        names = [part.id for part in ast.walk(node.targets[0]) if isinstance(part, ast.Name)]
+        is_at_hand = all(name in self.variables for name in names)
+        return ast.copy_location(ast.Pass(), node) if is_fetch and is_at_hand else node
+
+
+class Step:
+    """A guess at the step: the body of a loop, or of a function that a loop calls."""
+
+    def __init__(self, frame: types.FrameType, function: Any, block: Any) -> None:
+        self.code, self.globals = frame.f_code, frame.f_globals
+        self.variables = {} if function is None else dict(frame.f_locals)
+        self.is_a_function, self.is_at_top = block is function, function is None
+        self.lines = range(block.body[0].lineno, block.body[-1].end_lineno + 1)
+        declarations = (
+            node for node in ast.walk(function or block) if isinstance(node, ast.Global)
+        )
+        self.declared = [name for node in declarations for name in node.names]
+        blocks = _blocks(tree_of(self.code.co_filename))
+        self.number = [(node.lineno, node.col_offset) for node in blocks].index(
+            (block.lineno, block.col_offset)
+        )
+        self.blocks = len(blocks)
+
+    @property
+    def trains(self) -> bool:
+        """Whether its text looks as if it did."""
+        lines = linecache.getlines(self.code.co_filename)[self.lines[0] - 1 : self.lines[-1]]
+        return bool(TRAINS.search("".join(lines)))
+
+    def compiled(self, times: int) -> Callable[[], Any] | None:
+        """From the source that is now in place."""
+        blocks = _blocks(tree_of(self.code.co_filename))
+        if len(blocks) != self.blocks:  # It cannot be told which is the step.
+            return None
+        block = blocks[self.number]
+        adapting = _ToRunAgain(self.globals if self.is_at_top else self.variables)
+        body = [adapting.visit(copy.deepcopy(node)) for node in block.body]
+        if not self.is_a_function:
+            loop: Any = _statement(f"for {TURN} in {(0,) * times}: pass", block)
+            loop.body, body = body, [loop]
+        if self.is_at_top:
+            return functools.partial(exec, self._code_of(body), self.globals)
+        given = {
+            name: value
+            for name, value in self.variables.items()
+            if name.isidentifier() and name not in self.declared
+        }
+        function = self._function_of(body, list(given), block)
+
+        def call() -> None:
+            for _ in range(times if self.is_a_function else 1):
+                function(**given)
+
+        return call
+
+    def _code_of(self, body: list[Any]) -> types.CodeType:
+        module = ast.Module(body, [])
+        return compile(module, self.code.co_filename, "exec", dont_inherit=True)
+
+    def _function_of(self, body: list[Any], parameters: list[str], block: Any) -> Any:
+        first = f"global {', '.join(self.declared)}" if self.declared else "pass"
+        text = f"def {self.code.co_name}({', '.join(parameters)}): {first}"
+        definition: Any = _statement(text, block)
+        definition.body += body
+        made: dict[str, Any] = {}
+        exec(self._code_of([definition]), self.globals, made)
+        return made[self.code.co_name]
+
+
+def _statement(text: str, place: Any) -> ast.stmt:
+    statement = ast.parse(text).body[0]
+    for node in ast.walk(statement):
+        ast.copy_location(node, place)
+    return statement
+
+
+def _loops_at(positions: list[Position]) -> Iterator[Step]:
+    for frame, line in positions:
+        function, loops = around(frame.f_code, line)
+        yield from (Step(frame, function, loop) for loop in loops)
+
+
+def _functions_in_a_loop(positions: list[Position]) -> Iterator[Step]:
+    """Those that hold the loop would run the set-up again too."""
+    is_in_a_loop = False
+    for frame, line in positions:
+        function, loops = around(frame.f_code, line)
+        if is_in_a_loop and function is not None and not loops:
+            yield Step(frame, function, function)
+        is_in_a_loop |= bool(loops)
+
+
+def guesses(failure: list[Position], last_pass: list[Position]) -> list[Step]:
+    """The likeliest first. Both stacks begin with their outermost frame."""
+    loops = list(_loops_at(failure or last_pass))
+    passes = [(frame.f_code, line) for frame, line in last_pass]
+    around_the_pass = [
+        loop
+        for loop in loops
+        if any(code is loop.code and line in loop.lines for code, line in passes)
+    ]
+    training = around_the_pass or [loop for loop in loops if loop.trains]
+    functions = [function for function in _functions_in_a_loop(failure) if function.trains]
+    others = [loop for loop in loops if loop not in training]
+    innermost_first = training[::-1]
+    # A trainer's loop may call something that fetches a batch, which cannot be done again.
+    return [
+        *innermost_first[:1],
+        *functions[:MOST_OF_A_KIND],
+        *innermost_first[1:MOST_OF_A_KIND],
+        *others[:MOST_OF_A_KIND],
+    ]

@@ -1,0 +1,100 @@
+"""Run the failing step again, from the state that the failure has left."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import sys
+import threading
+from dataclasses import replace
+from typing import Any, Iterator
+
+import torch
+
+from .. import chance, frames, patches, session
+from ..snapshot import Snapshot
+from ..watch import alarms, steps
+from ..wire.again import Repeat, Repeated
+from . import before, loops, watchers
+
+
+@contextlib.contextmanager
+def _noting_lines(lines: dict[str, set[int]]) -> Iterator[None]:
+    def on_line(frame: Any, event: str, argument: Any) -> Any:
+        if event == "line":
+            lines[frame.f_code.co_filename].add(frame.f_lineno)
+        return on_line
+
+    sys.settrace(lambda frame, *_: on_line if frames.place(frame.f_code.co_filename) else None)
+    try:
+        yield
+    finally:
+        sys.settrace(None)
+
+
+def _file_of(path: str) -> str:
+    return frames.libraries.get(path) or os.path.normpath(os.path.join(frames.cwd, path))
+
+
+class Repeater:
+    """Holds the saved state. It is made once the process is confined."""
+
+    def __init__(self, guesses: list[loops.Step], running: tuple[str, ...]) -> None:
+        self.guesses, self.running = guesses, running
+        self.generators = list(before.generators) or chance.saved_global_generators()
+        self.device = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        roots = [names for step in guesses for names in (step.variables, step.globals)]
+        with alarms.recorder().paused(), torch._C.DisableTorchFunction():
+            self.state = Snapshot([*roots, *steps.built.values()], with_weights=True)
+            self.gradients = [(weight, weight.grad) for weight in self.state.weights]
+
+    def _restore(self, cuts_history: bool) -> None:
+        with alarms.recorder().paused(), torch._C.DisableTorchFunction():
+            self.state.restore(cuts_history)
+            # The failed step has left a part of its gradients, or NaNs.
+            for weight, gradient in self.gradients:
+                with contextlib.suppress(RuntimeError):  # The step has replaced its values.
+                    weight.grad = None if gradient is None else gradient.detach().zero_()
+        for restore in self.generators:
+            restore()
+        torch.clear_autocast_cache()
+
+    def answer(self, order: Repeat) -> Repeated:
+        """In a new thread, which is outside every mode and block that the failure was in."""
+        answer = Repeated(guesses=len(self.guesses))
+        sources = {_file_of(path): source for path, source in order.sources.items()}
+        with patches.swapped(sources) as is_swapped:
+            if is_swapped:
+                thread = threading.Thread(target=self._run, args=(order, answer), daemon=True)
+                thread.start()
+                thread.join()
+        if self.state.is_spoiled:
+            return Repeated(refusal="the step writes to a tensor that is too large to copy")
+        return answer
+
+    def _run(self, order: Repeat, answer: Repeated) -> None:
+        if self.device is not None:
+            torch.cuda.set_device(self.device)
+        session.request = replace(session.request, job=order.job)
+        self._restore(order.cuts_history)
+        step = self.guesses[order.guess]
+        call = step.compiled(order.times)
+        if call is None:
+            return
+        finishers = watchers.restart(order.job, self.running)
+        lines: dict[str, set[int]] = collections.defaultdict(set)
+        error = None
+        try:
+            with _noting_lines(
+                lines
+            ) if order.notes_lines else contextlib.nullcontext(), session.stoppable():
+                call()
+        except BaseException as raised:
+            error = raised
+        session.describe_ending(error, finishers)
+        answer.report = session.findings
+        if order.notes_lines:
+            lines[step.code.co_filename].update(step.lines)
+            places = ((frames.place(name), numbers) for name, numbers in lines.items())
+            answer.lines = {place[0]: sorted(numbers) for place, numbers in places if place}

@@ -1,0 +1,105 @@
+"""Keep a failed process alive, and answer the controller's orders until it is ended."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import sys
+import time
+from typing import Any, Iterable, Iterator
+
+from .. import effects, errors, imports, session
+from ..sandbox import tighten
+from ..watch import alarms
+from ..wire import dumps
+from ..wire.again import ANSWERS, ORDERS, STAYS, Repeat, Repeated
+from . import before, loops, watchers
+
+FEWEST_STEPS = 6  # A run that is shorter than this many steps may as well be made whole.
+
+_began = time.monotonic()
+
+
+def start() -> None:
+    global _began
+    _began = time.monotonic()
+    before.start()
+    imports.when_imported("torch", lambda _: watchers.remember_their_start())
+
+
+def _failed_at(error: BaseException | None) -> list[loops.Position]:
+    """An error may have been caught outside the loop, and raised again as another."""
+    found: dict[int, loops.Position] = {}
+    if error is None:  # A watcher is ringing, or the program has ended.
+        frame: Any = sys._getframe()
+        while frame is not None:
+            found = {id(frame): loops.Position(frame, frame.f_lineno), **found}
+            frame = frame.f_back
+    for link in errors.chain(error):
+        trace = link.__traceback__
+        while trace is not None:
+            found[id(trace.tb_frame)] = loops.Position(trace.tb_frame, trace.tb_lineno)
+            trace = trace.tb_next
+    is_in_a_loop = any(loops.around(frame.f_code, line)[1] for frame, line in found.values())
+    return list(found.values()) if is_in_a_loop or error is not None else []
+
+
+def _is_worth_it() -> bool:
+    seconds = time.monotonic() - _began
+    least = session.request.job.stays_after or 0
+    has_failed = session.ending_error is not None or bool(session.findings.alarms)
+    is_slow = seconds > least and (not least or seconds > FEWEST_STEPS * before.step_seconds)
+    return has_failed and is_slow and alarms.has_recorder() and not alarms.recorder().problem
+
+
+def _is_one_of_several_ranks() -> bool:
+    group = sys.modules["torch"].distributed
+    return bool(group.is_available() and group.is_initialized() and group.get_world_size() > 1)
+
+
+def _pipe(name: str) -> int:
+    path = os.path.join(session.request.place.folder, name)
+    os.mkfifo(path)
+    return os.open(path, os.O_RDWR)
+
+
+def _say_that_it_stays(status: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    path = os.path.join(session.request.place.folder, STAYS)
+    with open(path + ".partial", "w") as file:
+        file.write(str(status))
+    os.rename(path + ".partial", path)
+
+
+def stay(status: int) -> None:
+    """Returns only where there is no step to run again. `status` is how the program has ended."""
+    if not _is_worth_it() or _is_one_of_several_ranks():
+        return
+    guesses = loops.guesses(_failed_at(session.ending_error), before.last_pass)
+    if not guesses:
+        return
+    tighten.flush_users_files(session.request.place)
+    with open(_pipe(ORDERS)) as orders, open(_pipe(ANSWERS), "w") as answers:
+        _say_that_it_stays(status)
+        for answer in _answers_to(map(Repeat.parse, orders), guesses):
+            print(dumps(answer), file=answers, flush=True)
+    os._exit(status)
+
+
+def _answers_to(orders: Iterable[Repeat], guesses: list[loops.Step]) -> Iterator[Repeated]:
+    from .repeating import Repeater
+
+    first, repeater = session.request, None
+    try:
+        for order in orders:
+            if repeater is None:
+                listener = effects.listener(order.job, first.place.caches, session.stop_the_step)
+                tighten.as_a_copy(first, listener)
+                gc.enable()
+                repeater = Repeater(guesses, first.job.watch)
+            yield repeater.answer(order)
+    except Exception as error:
+        yield Repeated(refusal=str(error).partition("\n")[0] or type(error).__name__)

@@ -1,0 +1,64 @@
+"""Make the watchers and the recorder forget the run so far, as if the step were the first."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any, Callable
+
+from .. import PACKAGE, session
+from ..snapshot import Snapshot
+from ..watch import alarms, steps
+from ..wire.job import Job
+from ..wire.report import Report
+from . import before
+
+WATCH = f"{PACKAGE}.watch."
+
+_at_start: dict[str, Snapshot] = {}  # by module
+_recorders_own: dict[str, Any] = {}
+
+
+def _is_a_watchers(kind: Any) -> bool:
+    is_ours = kind.__module__.startswith((WATCH, f"{PACKAGE}.wire."))
+    return bool(is_ours and kind.__module__ != f"{WATCH}ranks")
+
+
+def remember_their_start() -> None:
+    """Of those that have been loaded since the last call."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith(WATCH) and name not in _at_start:
+            _at_start[name] = Snapshot([vars(module)], follows=_is_a_watchers)
+
+
+def _reset_recorder(job: Job) -> None:
+    recorder = alarms.recorder()
+    if not _recorders_own:
+        _recorders_own.update(
+            intercept=recorder.intercept, records_queries=recorder.records_queries
+        )
+    recorder.__dict__.update(_recorders_own, job=job, depth=0, missing_gradient=None)
+    recorder.recent.clear()
+    recorder.passes.clear()
+    skipping = recorder.skipping
+    skipping.is_on = skipping.may_skip = False
+    skipping.record_from = skipping.wanted_until = None
+    recorder.nodes.follow(True)
+
+
+def restart(job: Job, running: tuple[str, ...]) -> list[Callable[[Report], None]]:
+    """`running` were started with the program. Returns how the others add to the report."""
+    added = [importlib.import_module(WATCH + name) for name in job.watch if name not in running]
+    remember_their_start()
+    for snapshot in _at_start.values():
+        snapshot.restore()
+    before.stop()
+    session.findings = Report()
+    _reset_recorder(job)
+    for watcher in added:
+        watcher.start()
+    optimizers = list(steps.built.values())
+    steps.has_optimizer, steps.optimizers = bool(optimizers), len(optimizers)
+    for optimizer in optimizers:
+        steps.tell(sys.modules["torch"], steps.on_optimizer, optimizer)
+    return [watcher.finish for watcher in added if hasattr(watcher, "finish")]

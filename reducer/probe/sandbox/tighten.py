@@ -1,0 +1,126 @@
+"""Take from the user's own run all that a changed copy does not get, before a changed step runs.
+
+Landlock and seccomp bind the calling thread and those that it starts. What was opened or started
+under the wider rights is closed or ended.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import gc
+import io
+import os
+import platform
+import signal
+import socket
+import stat
+import struct
+from dataclasses import replace
+from typing import Callable
+
+from ..wire.job import Place, Request
+from . import confine, guard, services, supervise
+from .mounts import LIBC, is_within
+
+PR_SET_SECCOMP, SECCOMP_FILTER = 22, 2
+LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
+ALLOW, DENY = 0x7FFF0000, 0x00050000 | 13  # with EACCES
+SOCKET_CALLS = {"x86_64": 41, "aarch64": 198}
+
+
+class CannotConfine(Exception):
+    """This process keeps a right that a changed copy would not have."""
+
+
+def _is_only_the_users(path: str, place: Place) -> bool:
+    return any(is_within(path, folder) for folder in place.withheld)
+
+
+def flush_users_files(place: Place) -> None:
+    """The process will not end as Python would end it."""
+    for thing in gc.get_objects() if place.withheld else ():
+        if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                thing.flush()
+
+
+def _refuse_new_sockets() -> None:
+    number = SOCKET_CALLS.get(platform.machine())
+    if number is None:
+        raise CannotConfine(f"a running process cannot be confined on {platform.machine()}")
+    rules = [
+        (LOAD, 0, 0, 0),
+        (JUMP_IF_EQUAL, 0, 1, number),
+        (RETURN, 0, 0, DENY),
+        (RETURN, 0, 0, ALLOW),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    program = struct.pack("HP", len(rules), ctypes.addressof(code))
+    LIBC.prctl(confine.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    if LIBC.prctl(PR_SET_SECCOMP, SECCOMP_FILTER, program, 0, 0):
+        raise CannotConfine("this system cannot confine a running process")
+
+
+def _leads_to_a_service(descriptor: int, place: Place) -> bool:
+    """A pair of sockets within the run has no name, and a GPU's driver must stay in reach."""
+    with socket.socket(fileno=os.dup(descriptor)) as connection:
+        if connection.family != socket.AF_UNIX:
+            return connection.family in (socket.AF_INET, socket.AF_INET6)
+        try:
+            peer = os.fsdecode(connection.getpeername())
+        except OSError:
+            return connection.type == socket.SOCK_DGRAM
+    return bool(peer) and not services.NEEDED.search(peer) and not is_within(peer, place.folder)
+
+
+def _leads_outside(descriptor: int, place: Place) -> bool:
+    if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+        return _leads_to_a_service(descriptor, place)
+    is_written = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+    return is_written and _is_only_the_users(guard.path_of(descriptor), place)
+
+
+def _close_what_leads_outside(place: Place) -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.lexists(f"/proc/self/fd/{descriptor}") and _leads_outside(descriptor, place):
+                os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+
+
+def _maps_a_users_file(place: Place) -> bool:
+    with open("/proc/self/maps") as maps:
+        rows = [line.rstrip("\n").split(None, 5) for line in maps]
+    shared = (row[5] for row in rows if len(row) > 5 and row[1][1::2] == "ws")
+    return any(_is_only_the_users(path, place) for path in shared)
+
+
+def _end_helpers() -> None:
+    """They would do a changed step's bidding, with the wider rights."""
+    with contextlib.suppress(ValueError):  # A loader raises an error when its workers die.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for process in supervise.descendants(os.getppid()):
+        if process != os.getpid():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process, signal.SIGKILL)
+
+
+def as_a_copy(request: Request, on_effect: Callable[[str], None]) -> None:
+    place = request.place
+    if place.trusts_copies:
+        guard.narrow(place, on_effect)
+        return
+    if not confine.landlock_version() and (place.withheld or not place.has_namespaces):
+        raise CannotConfine("without Landlock, a running process cannot be confined")
+    if _maps_a_users_file(place):
+        raise CannotConfine("the program has mapped a file that it may really write")
+    _end_helpers()
+    _close_what_leads_outside(place)
+    writable = tuple(path for path in place.writable if path not in place.withheld)
+    place = replace(place, writable=writable, network=False, reaches_services=False)
+    guard.narrow(place, on_effect)
+    confine.restrict_run(replace(place, uses_ports=False))
+    _refuse_new_sockets()

@@ -1,0 +1,137 @@
+"""Note each loss and each parameter's gradient, so that two runs' training can be compared."""
+
+from __future__ import annotations
+
+import collections
+import sys
+from typing import Any, Iterable
+
+from .. import frames, session
+from ..identities import identity_of
+from ..wire.journal import Fingerprint
+from ..wire.report import Report
+from ..wire.training import Gradient, Parameter, Pass, Training
+from . import steps
+
+MOST_EARLY = 20_000  # fingerprints; past these, only the passes around the failure are noted
+FIRST_PASSES, PASSES_BEFORE_FAILURE = 3, 8  # in which the graph is walked, which takes time
+PASSES_WITHOUT_OPTIMIZER = 50
+FIRST_VALUES = 4
+STEP_MARK = "reduce_step"  # on a loss's node: the step in which backward last started there
+
+noted = Training()
+_numbers: dict[int, int] = {}  # of the parameters, by their identity
+_known: list[Any] = []  # kept alive, so that no identity is used twice
+_lines: dict[Any, int] = {}
+_turns: collections.Counter[int] = collections.Counter()  # steps, by optimizer
+_leaves: list[Any] = []  # of the running pass
+
+
+def _local(tensor: Any) -> Any:
+    """This rank's part of a sharded tensor. None if it has no values to read."""
+    from ..journal.fingerprints import has_values
+
+    tensor = getattr(tensor, "_local_tensor", tensor)
+    return tensor if sys.modules["torch"].is_tensor(tensor) and has_values(tensor) else None
+
+
+def _fingerprint(tensor: Any) -> Fingerprint | None:
+    from ..journal.fingerprints import fingerprint_of
+
+    values = _local(tensor)
+    return None if values is None else fingerprint_of(values)
+
+
+def _number_of(parameter: Any) -> int:
+    if identity_of(parameter) not in _numbers:
+        values = _local(parameter)
+        described = Parameter((), ())
+        if values is not None and values.layout is sys.modules["torch"].strided:
+            first = values.reshape(-1)[:FIRST_VALUES].real.float().nan_to_num()
+            described = Parameter(tuple(values.shape), tuple(first.tolist()))
+        _numbers[identity_of(parameter)] = len(noted.parameters)
+        noted.parameters.append(described)
+        _known.append(parameter)
+    return _numbers[identity_of(parameter)]
+
+
+def _is_near_the_failure() -> bool:
+    return steps.passes >= (session.request.job.past_failure or 0) - PASSES_BEFORE_FAILURE
+
+
+def _is_noted() -> bool:
+    is_noted = len(noted.applied) + len(noted.passes) < MOST_EARLY or _is_near_the_failure()
+    noted.has_gap |= not is_noted
+    return is_noted
+
+
+def _gradients(parameters: Iterable[Any], turn: int) -> list[Gradient]:
+    return [
+        Gradient(_number_of(parameter), turn, steps.passes, _fingerprint(parameter.grad))
+        for parameter in parameters
+    ]
+
+
+def _line_number() -> int:
+    stack = frames.current_stack(sys._getframe())
+    return _lines.setdefault(stack[:1], len(_lines))
+
+
+def _should_learn(leaf: Any) -> bool:
+    is_parameter = isinstance(leaf, sys.modules["torch"].nn.Parameter)
+    return is_parameter or identity_of(leaf) in _numbers or not steps.has_optimizer
+
+
+def _repeats(root: Any) -> bool:
+    if getattr(root, "grad_fn", None) is None or root.numel() != 1 or not steps.fills_grad:
+        return False
+    marks = root.grad_fn.metadata
+    was_started, marks[STEP_MARK] = marks.get(STEP_MARK) == noted.steps, noted.steps
+    return was_started and any(leaf.grad is not None and leaf.grad.any() for leaf in _leaves)
+
+
+def _before_backward(roots: steps.Roots) -> None:
+    _leaves.clear()
+    if not _is_noted():
+        return
+    this = Pass(steps.passes, _line_number(), _fingerprint(roots[0]), keeps_graph=steps.is_kept)
+    is_early = steps.passes < (FIRST_PASSES if steps.has_optimizer else PASSES_WITHOUT_OPTIMIZER)
+    if is_early or _is_near_the_failure():
+        _leaves.extend(filter(_should_learn, steps.leaves_of(roots)))
+        this.reached = [_number_of(leaf) for leaf in _leaves] if steps.fills_grad else []
+        this.repeats = _repeats(roots[0])
+    noted.passes.append(this)
+
+
+def _after_backward(roots: steps.Roots, fills_grad: bool) -> None:
+    if fills_grad and not noted.steps:
+        noted.filled += _gradients(_leaves, steps.passes)
+    _leaves.clear()
+
+
+def _before_step(optimizer: Any) -> None:
+    noted.steps += 1
+    _turns[id(optimizer)] += 1
+    if _is_noted():
+        noted.applied += _gradients(steps.parameters_of(optimizer), _turns[id(optimizer)])
+
+
+def _on_optimizer(optimizer: Any) -> None:
+    """Its order is the same in every run, which that of a graph's leaves is not."""
+    for group in getattr(optimizer, "param_groups", ()):
+        for parameter in group["params"]:
+            _number_of(parameter)
+
+
+def start() -> None:
+    steps.start()
+    steps.on_optimizer.append(_on_optimizer)
+    steps.before_backward.append(_before_backward)
+    steps.after_backward.append(_after_backward)
+    steps.before_step.append(_before_step)
+
+
+def finish(report: Report) -> None:
+    steps.finish(report)
+    noted.ended, noted.has_optimizer = steps.passes, steps.has_optimizer
+    report.training = noted

@@ -1,0 +1,37 @@
+"""What the controller asks of a process that has failed and stays, and what that answers."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+
+from .job import Job
+from .report import Report
+
+# In the run's folder. The first is made last, and holds the exit status. The others are pipes.
+STAYS, ORDERS, ANSWERS = "stays", "orders", "answers"
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Restore the state, and run the step again."""
+
+    job: Job
+    times: int
+    guess: int = 0  # which of the process's guesses at the step
+    cuts_history: bool = True  # tensors from earlier steps lose theirs
+    sources: dict[str, str] = field(default_factory=dict)  # edited files, by their reported path
+    notes_lines: bool = False
+
+    @staticmethod
+    def parse(text: str) -> Repeat:
+        data = json.loads(text)
+        return Repeat(**{**data, "job": Job(**data["job"])})
+
+
+@dataclass
+class Repeated:
+    report: Report | None = None  # None where the step could not be run so
+    guesses: int = 0
+    lines: dict[str, list[int]] = field(default_factory=dict)  # the step's, by reported path
+    refusal: str = ""  # why this process can run no step at all

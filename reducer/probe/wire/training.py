@@ -1,0 +1,46 @@
+"""What a run has trained: its backward passes, and each parameter's gradients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .journal import Fingerprint
+
+
+class Parameter(NamedTuple):
+    """Enough to find it again in another run. Elsewhere it goes by its place in the list."""
+
+    shape: tuple[int, ...]
+    first_values: tuple[float, ...]
+
+
+class Gradient(NamedTuple):
+    parameter: int
+    turn: int  # the optimizer's step, or the backward pass, that it belongs to
+    passes: int  # that had ended by then
+    fingerprint: Fingerprint | None  # None where `.grad` is
+
+
+@dataclass
+class Pass:
+    number: int
+    line: int  # lines that call backward are numbered in the order of their first call
+    loss: Fingerprint | None = None
+    reached: list[int] | None = None  # parameters; None where the graph was not walked
+    keeps_graph: bool = False
+    repeats: bool = False  # it adds the gradients of a loss that this step has already added
+
+
+@dataclass
+class Training:
+    parameters: list[Parameter] = field(default_factory=list)
+    passes: list[Pass] = field(default_factory=list)  # with one that failed
+    applied: list[Gradient] = field(default_factory=list)  # by an optimizer
+    filled: list[Gradient] = field(default_factory=list)  # by the passes before its first step
+    ended: int = 0  # passes
+    steps: int = 0
+    has_optimizer: bool = False
+    has_gap: bool = False  # the middle of a long run is left out
+    changed_elements: int = 0  # that have passed a call which a change has added or altered
+    constant_elements: int = 0  # of those, the ones that it has held constant
