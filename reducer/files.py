@@ -2,6 +2,7 @@
 
 import fcntl
 import glob
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -11,12 +12,24 @@ import msgspec
 
 from reducer.errors import InputError, ReduceError
 
+LARGEST_HASHED = 1 << 26  # bytes
+
 Message = TypeVar("Message")
 
 
 def parse(data: bytes, kind: type[Message]) -> Message:
     """JSON as a typed message, or ValueError. Python's parser takes file names that are not UTF-8."""
     return msgspec.convert(json.loads(data), kind, str_keys=True)
+
+
+def digest_of(path: Path, may_read: bool = True) -> str:
+    try:
+        status = path.stat()
+        if status.st_size > LARGEST_HASHED or not may_read:
+            return f"{status.st_size} bytes at {status.st_mtime_ns}"
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return "missing"
 
 
 def write_atomically(path: Path, text: str | bytes) -> None:

@@ -185,3 +185,38 @@ def test_a_check_with_no_cause_gets_no_program_and_no_report(tmp_path):
 def test_autograd_is_turned_on_in_a_block_of_one_line(bench):
     code = "import torch\nnet = torch.nn.Linear(2, 2)\nwith torch.no_grad(): y = net(torch.ones(2))\ny.sum().backward()\n"
     assert added(bench.fix(code)) == ["with torch.enable_grad(): y = net(torch.ones(2))"]
+
+
+TWO_LOSSES = """
+    one, two = nn.Linear(3, 1), nn.Linear(3, 1)
+    optimizer.add_param_group({"params": [*one.parameters(), *two.parameters()]})
+    for step in range(3):
+        optimizer.zero_grad()
+        shared = net(torch.ones(3))
+        one(shared).sum().backward()
+        two(shared).sum().backward()
+        optimizer.step()
+"""
+ONE_LOSS_TWICE = """
+    for step in range(3):
+        loss = net(torch.ones(3)).sum()
+        loss.backward()
+        loss.backward()
+        optimizer.step()
+"""
+NOT_COSINES = """
+    for step in range(3):
+        torch.acos(net[0](torch.randn(20, 3) * 50)).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_change_that_harms_training_is_no_fix_and_convicts_no_line(bench, is_slow):
+    shared = bench.conviction(HEAD + LOOP + source(TWO_LOSSES), stays=is_slow)
+    assert added(shared.fix) == ["one(shared).sum().backward(retain_graph=True)"]
+    twice = bench.conviction(HEAD + LOOP + source(ONE_LOSS_TWICE), stays=is_slow)
+    assert (twice.guilty, twice.fix, len(twice.suspects)) == (None, None, 2)
+    assert "applied twice" in twice.suspects[0].evidence
+    clamped = bench.conviction(HEAD + LOOP + source(NOT_COSINES), check="nan", stays=is_slow)
+    assert (clamped.guilty, clamped.fix, clamped.has_tried_a_fix) == (None, None, True)

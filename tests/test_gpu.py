@@ -287,3 +287,18 @@ def test_the_last_norms_from_a_device_are_not_lost(gpu):
     job, folder = ranked.with_journals(Job(60), gpu.runner, is_always=True)
     assert gpu.runner.run(program_of(code), job, "test").passed
     assert [event.value for event in Journal.all_in(folder)[0].events()] == [7]
+
+
+def test_the_failing_step_is_run_again_on_the_device(gpu):
+    code = HEAD + source("""
+        net = nn.Sequential(nn.Linear(3, 3), nn.Dropout()).cuda()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for batch in torch.randn(5, 4, 3):
+            y = net(batch.cuda()).exp()
+            y += 1
+            y.square().sum().backward()
+            optimizer.step()
+    """)
+    search = gpu.experiments(code, stays=True)
+    assert search.on_the_step(), search.why_not_the_step
+    assert "y = y + 1" in search.conviction.fix.diff

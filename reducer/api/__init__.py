@@ -75,6 +75,8 @@ def reduce(
         ui = _progress or Progress()
         secrets = Secrets(words=[*request.args, os.fspath(against or "")])
         outputs = cleanup.enter_context(Outputs(folder, output, json, html, ui, secrets))
+        if outputs.saved is not None and not resume:
+            outputs.saved.forget_slow_runs()
         try:
             if request.against is None and not request.wanted.checks:
                 return _reduce_failure(request, outputs, ui, cleanup, resume)

@@ -6,7 +6,7 @@ import difflib
 from dataclasses import dataclass, field, replace
 
 from reducer.compare.blame import Blame, blames, in_words
-from reducer.compare.experiments import Cure, Lab, first_cure
+from reducer.compare.experiments import Comparable, Cure, first_cure
 from reducer.compare.parting import Parting
 from reducer.compare.repairs import errors_of, repairs
 from reducer.compare.replay import Replay, row_of
@@ -205,7 +205,9 @@ def account_at(
     )
 
 
-def explained(partings: list[Parting], runs: Runs, lab: Lab | None, message: str = "") -> Account:
+def explained(
+    partings: list[Parting], runs: Runs, lab: Comparable | None, message: str = ""
+) -> Account:
     """Without a lab, only a replay can be experimented on."""
     cure = first_cure(partings, lab) if lab else None
     parting, cures = cure.parting if cure else partings[0], [cure] if cure else []

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,10 @@ from reducer.compare.runs import Half, Plan, Run, Runs
 from reducer.compare.sides import Side, Sides, noise_of
 from reducer.compare.yields import Comparison, Gap, compare
 from reducer.errors import NoFailure
+from reducer.lab.change import Change
 from reducer.lab.distance import HALF
-from reducer.probe.wire.journal import Change, Yield
+from reducer.lab.effect import Effect
+from reducer.probe.wire.journal import CallChange, Yield
 from reducer.probe.wire.trace import Frame
 from reducer.program.program import Program
 from reducer.progress import Progress
@@ -76,7 +79,7 @@ def partings_at(sides: Sides, gap: Gap) -> list[Parting]:
 
 
 class Across:
-    """A `Lab` too."""
+    """It is the lab of its own experiments too."""
 
     def __init__(self, runs: Runs, this: Half, other: Half, ui: Progress) -> None:
         self.runs, self.this, self.other, self.ui = runs, this, other, ui
@@ -199,10 +202,10 @@ class Across:
         twins = {serial: it for serial, it in twins.items() if len(it) == 1}
         files = self.values(sides.other, [it[0] for it in twins.values()]) if twins else []
         changes = [
-            Change(serial, "replace", given=(str(it),))
+            CallChange(serial, "replace", given=(str(it),))
             for serial, it in zip(twins, files, strict=True)
         ]
-        return bool(changes and self.agreement(sides.this, changes))
+        return bool(changes and self._agreement(True, tuple(changes)))
 
     def _side(self, half: Half) -> Side:
         noise = (
@@ -218,15 +221,31 @@ class Across:
         run = self.runs.one(Plan(self._half(side).subject, "experiment", order))
         return [run.file_of(it) for it in numbers]
 
-    def agreement(self, side: Side, changes: list[Change]) -> str:
-        order = {**self.order, "last_step": self.gap.step, "changes": tuple(changes)}
-        run = self.runs.one(Plan(self._half(side).subject, "experiment", order))
+    @property
+    def width(self) -> int:
+        return self.runs.width
+
+    def effects(self, changes: Sequence[Change]) -> list[Effect]:
+        programs = [change.patched for change in changes if change.patched]
+        if len(programs) == len(changes):
+            return [Effect(agrees, self._claim) for agrees in self._agree(programs, self.other)]
+        order = changes[0].order
+        return [Effect.of_agreement(self._agreement(order["is_this_side"], order["changes"]))]
+
+    @property
+    def _claim(self) -> str:
+        last = min(self.gap.step + STEPS_AFTER, self.other.journal.details.steps - 1)
+        return f"the two runs agree through step {last:,}"
+
+    def _agreement(self, is_this_side: bool, changes: tuple[CallChange, ...]) -> str:
+        """What agrees once one side's calls are changed, in words; empty if nothing does."""
+        order = {**self.order, "last_step": self.gap.step, "changes": changes}
+        half = self.this if is_this_side else self.other
+        run = self.runs.one(Plan(half.subject, "experiment", order))
         if run.journal is None or run.journal.details.steps <= self.gap.step:
             return ""
         pair = (
-            (run.journal, self.other.journal)
-            if side is self.sides.this
-            else (self.this.journal, run.journal)
+            (run.journal, self.other.journal) if is_this_side else (self.this.journal, run.journal)
         )
         gap, kind = self._compared(*pair).gap, self.gap.kind
         is_later = (
@@ -246,20 +265,21 @@ class Across:
         found = self._compared(run.journal, half.journal)
         return found.gap is None and bool(sum(found.values.values()))
 
-    def _agree(self, programs: list[Program], side: str) -> Iterator[bool]:
+    def _agree(self, programs: list[Program], half: Half) -> Iterator[bool]:
         early = self.run_early.get(self.gap.step)
         plans = (self._experiment(it, self.gap.step) for it in programs)
         runs = [early] * len(programs) if early else self.runs.all(plans)
-        return (self._agrees(it, getattr(self, side)) for it in runs)
+        return (self._agrees(run, half) for run in runs)
 
     def _by_source(self, candidates: list[Parting]) -> Account | None:
         def frames(parting: Parting) -> list[Frame]:
             return [frame for it in blames(parting, []) for frame in it.stack]
 
-        last = min(self.gap.step + STEPS_AFTER, self.other.journal.details.steps - 1)
-        claim = f"the two runs agree through step {last:,}"
         near = frames(candidates[0]) if candidates else []
-        reverting = Reverting(self.this.source, self.this.recorded, near, claim, self._agree)
+        are_inert = partial(self._agree, half=self.this)
+        reverting = Reverting(
+            self.this.source, self.this.recorded, near, self._claim, self, are_inert
+        )
         cure = reverting.cure(self.other.source)
         if not cure:
             return None

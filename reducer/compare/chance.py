@@ -7,6 +7,7 @@ from dataclasses import replace
 from reducer.compare.account import Account
 from reducer.compare.journal import Journal
 from reducer.compare.sources import Source
+from reducer.lab.change import Change
 from reducer.probe.wire import journal as wire
 from reducer.probe.wire.trace import Stack
 from reducer.program.render import printable
@@ -51,3 +52,8 @@ def with_program(
         f"torch.testing.assert_close(run(), run(){said})\n"
     )
     return replace(account, programs=[code], origins=origins)
+
+
+def seeded_at(stack: Stack, words: str) -> Change:
+    """What is made or allocated at that line starts alike in every run."""
+    return Change(stack, words, order={"seeded": (place(stack),)})

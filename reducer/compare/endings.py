@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,10 +17,12 @@ from reducer.compare.products import Product, Products, partners
 from reducer.compare.reverting import Reverting
 from reducer.compare.runs import Half, Plan, Run, Runs, Subject
 from reducer.grammar import counted
-from reducer.program.program import Program
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect
 from reducer.result import Conviction, Difference
 
 LONGEST_SHOWN = 400  # characters of a line
+END_ALIKE = "the two runs print and write the same"
 KEYED = (".json", ".yaml", ".yml", ".toml")
 
 
@@ -206,14 +208,17 @@ class Endings:
                 each.mismatch.is_sure for each in self._compare(Products(run, self.folder)).unlike
             )
 
-    def _conviction(self) -> Conviction:
-        def agree(programs: list[Program], side: str) -> Iterator[bool]:
-            if side == "this":
-                return iter([False] * len(programs))  # No hunk is known to change nothing.
-            return self.agree([replace(self.this.subject, program=each) for each in programs])
+    @property
+    def width(self) -> int:
+        return self.runs.width
 
-        claim = "the two runs print and write the same"
-        reverting = Reverting(self.this.source, self.this.journal, [], claim, agree)
+    def effects(self, changes: Sequence[Change]) -> list[Effect]:
+        subject = self.this.subject
+        edited = [replace(subject, program=change.patched or subject.program) for change in changes]
+        return [Effect(agrees, END_ALIKE) for agrees in self.agree(edited)]
+
+    def _conviction(self) -> Conviction:
+        reverting = Reverting(self.this.source, self.this.journal, [], END_ALIKE, self)
         cure = reverting.cure(self.other.source)
         return reverting.conviction(cure, list) if cure else Conviction()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,22 +11,25 @@ from reducer.compare.micro_batches import weights_that_agree
 from reducer.compare.parting import Parting, cleared_before
 from reducer.compare.replay import row_of
 from reducer.compare.sides import Side
+from reducer.lab.change import Change
 from reducer.lab.distance import count
-from reducer.probe.wire.journal import Change, Entry
+from reducer.lab.localise import Lab, localise, one_by_one
+from reducer.probe.wire.journal import CallChange, Entry
 
 MOST_PARTINGS = 5
 
 
-class Lab(Protocol):
-    """Where the experiments of one comparison are run."""
+class Comparable(Lab, Protocol):
+    """The lab of one comparison. A change cures if the two sides then agree."""
 
     starts: tuple[list[int], list[int]]
 
-    def agreement(self, side: Side, changes: list[Change]) -> str:
-        """What agrees once that side is changed, in words; empty if nothing does."""
-
     def values(self, side: Side, numbers: list[int]) -> list[Path]:
         """Files with these values of that side."""
+
+
+def to_calls(words: str, changes: Iterable[CallChange], is_this_side: bool = True) -> Change:
+    return Change((), words, order={"changes": tuple(changes), "is_this_side": is_this_side})
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,9 @@ class Cure:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Attempt:
     side: Side
-    changes: list[Change]
+    changes: list[CallChange]
     change: str
     entry: Entry | None = None
 
@@ -57,17 +60,17 @@ def at_every_time(side: Side, entry: Entry) -> list[Entry]:
     ]
 
 
-def _reconnect(side: Side, cut: Entry) -> _Trial:
+def _reconnect(side: Side, cut: Entry) -> _Attempt:
     if cut.grad_off >= 0:
         inside = (it for it in side.journal.entries[cut.serial :] if it.grad_off == cut.grad_off)
-        return _Trial(
-            side, [Change(it.serial, "enable") for it in inside], "autograd left on there", cut
+        return _Attempt(
+            side, [CallChange(it.serial, "enable") for it in inside], "autograd left on there", cut
         )
-    changes = [Change(it.serial, "skip") for it in at_every_time(side, cut)]
-    return _Trial(side, changes, f"its `{cut.name}` left out", cut)
+    changes = [CallChange(it.serial, "skip") for it in at_every_time(side, cut)]
+    return _Attempt(side, changes, f"its `{cut.name}` left out", cut)
 
 
-def _accumulation(parting: Parting) -> Iterator[_Trial]:
+def _accumulation(parting: Parting) -> Iterator[_Attempt]:
     for side in parting.both:
         entry, facing = parting.maker(side), parting.maker(parting.sides.facing(side))
         if entry.kind != "accumulate":
@@ -77,22 +80,22 @@ def _accumulation(parting: Parting) -> Iterator[_Trial]:
             same = (it for it in journal.entries if journal.place(it) == journal.place(cleared))
             within = [it for it in same if it.step == entry.step and it.serial < entry.serial]
             wasted = [it for it in within if journal.readers[it.dropped] in ([], [it])]
-            yield _Trial(
+            yield _Attempt(
                 side,
-                [Change(it.serial, "skip") for it in wasted],
+                [CallChange(it.serial, "skip") for it in wasted],
                 "the gradients not cleared there",
                 cleared,
             )
         elif len(entry.inputs) > 1 and len(facing.inputs) == 1:
-            yield _Trial(
+            yield _Attempt(
                 side,
-                [Change(entry.backward, "skip")],
+                [CallChange(entry.backward, "skip")],
                 "the gradients cleared before this backward pass",
                 entry,
             )
 
 
-def _same_arguments(parting: Parting) -> Iterator[_Trial]:
+def _same_arguments(parting: Parting) -> Iterator[_Attempt]:
     twins, sides = parting.twins, parting.sides
     if (
         twins
@@ -104,12 +107,12 @@ def _same_arguments(parting: Parting) -> Iterator[_Trial]:
             for a, b in parting.occurrences()
         ]
         changes = [
-            Change(own.serial, "arguments", given=theirs.arguments) for own, theirs in makers
+            CallChange(own.serial, "arguments", given=theirs.arguments) for own, theirs in makers
         ]
-        yield _Trial(sides.this, changes, "the other side's arguments")
+        yield _Attempt(sides.this, changes, "the other side's arguments")
 
 
-def _splice(parting: Parting, lab: Lab) -> Iterator[_Trial]:
+def _splice(parting: Parting, lab: Comparable) -> Iterator[_Attempt]:
     sides, pairs = parting.sides, parting.occurrences()
     sizes = {count(it.journal.fingerprint(parting.value(it))) for it in parting.both}
     first = 0 if len(sizes) == 1 else row_of(parting)
@@ -119,11 +122,11 @@ def _splice(parting: Parting, lab: Lab) -> Iterator[_Trial]:
         for (number, _), file in zip(pairs, files, strict=True):
             entry = journal.makers[number]
             at = entry.outputs.index(journal.data[number])
-            changes.append(Change(entry.serial, "replace", at, first, (str(file),)))
-        yield _Trial(sides.this, changes, "its results replaced by the other side's")
+            changes.append(CallChange(entry.serial, "replace", at, first, (str(file),)))
+        yield _Attempt(sides.this, changes, "its results replaced by the other side's")
 
 
-def _trials(parting: Parting, lab: Lab) -> Iterator[_Trial]:
+def _attempts(parting: Parting, lab: Comparable) -> Iterator[_Attempt]:
     if parting.cut:
         yield _reconnect(*parting.cut)
         return
@@ -131,18 +134,29 @@ def _trials(parting: Parting, lab: Lab) -> Iterator[_Trial]:
     split = [it for it in parting.both if len(it.repeats.get(parting.value(it), ())) > 1]
     for side in split if len(split) == 1 else ():
         if weights := weights_that_agree(parting.sides, side, lab.starts):
-            changes = [Change(serial, "scale", amount=it) for serial, it in weights.items()]
+            changes = [CallChange(serial, "scale", amount=it) for serial, it in weights.items()]
             shown = ", ".join(f"{it:.3g}" for it in list(weights.values())[:8])
-            yield _Trial(side, changes, f"the micro-batches' losses multiplied by {shown}")
+            yield _Attempt(side, changes, f"the micro-batches' losses multiplied by {shown}")
     if len(split) != 1:
         yield from _same_arguments(parting)
         if parting.maker(parting.sides.this).kind != "accumulate":
             yield from _splice(parting, lab)
 
 
-def first_cure(partings: list[Parting], lab: Lab) -> Cure | None:
-    for parting in partings[:MOST_PARTINGS]:
-        for trial in _trials(parting, lab):
-            if agreement := lab.agreement(trial.side, trial.changes):
-                return Cure(parting, trial.change, agreement, trial.entry, trial.side)
-    return None
+def first_cure(partings: list[Parting], lab: Comparable) -> Cure | None:
+    """Put right at any later parting, the sides would agree too, so the earliest counts."""
+    attempts: dict[Change, tuple[Parting, _Attempt]] = {}
+
+    def changes() -> Iterator[Change]:
+        for parting in partings[:MOST_PARTINGS]:
+            for attempt in _attempts(parting, lab):
+                is_this_side = attempt.side is parting.sides.this
+                change = to_calls(attempt.change, attempt.changes, is_this_side)
+                attempts[change] = (parting, attempt)
+                yield change
+
+    cure = localise(one_by_one(changes()), lab).guilty
+    if cure is None:
+        return None
+    parting, attempt = attempts[cure.change]
+    return Cure(parting, attempt.change, cure.effect.shown, attempt.entry, attempt.side)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reducer.compare.sources import Source
+from reducer.lab.change import Change
+from reducer.lab.localise import Budget, Lab, localise
 from reducer.probe.wire.trace import Frame
 from reducer.program import validity
 from reducer.program.program import Program
 from reducer.program.text import Text, split_lines
 
-MOST_SINGLES, MOST_RUNS = 8, 40
-Cures = Callable[[list[Program]], Iterator[bool]]
+MOST_SINGLES = 8
 
 
 @dataclass(frozen=True)
@@ -112,26 +113,27 @@ def diff_of(source: Source, hunks: list[Hunk]) -> str:
     )
 
 
-class Search:
-    """For the fewest hunks with which the runs agree. `near` are lines where they are seen to part."""
+class Narrowing:
+    """To the fewest hunks with which the runs agree. `near` are lines where they are seen to part."""
 
-    def __init__(self, source: Source, hunks: list[Hunk], near: list[Frame], cures: Cures) -> None:
-        self.source, self.cures, self.tried = source, cures, set[frozenset[Hunk]]()
-        self.hunks = sorted(hunks, key=lambda it: it.distance(near))
+    def __init__(self, source: Source, hunks: list[Hunk], near: list[Frame], lab: Lab) -> None:
+        self.source, self.lab, self.budget = source, lab, Budget()
+        self.hunks = sorted(hunks, key=lambda hunk: hunk.distance(near))
+        self.tried: set[frozenset[Hunk]] = set()
 
     def _first(self, choices: Iterable[list[Hunk]]) -> list[Hunk] | None:
-        fresh = {frozenset(it): it for it in choices if it and frozenset(it) not in self.tried}
-        programs = [(it, patched(self.source, it)) for it in fresh.values()]
-        valid = [(it, program) for it, program in programs if program is not None][
-            : max(0, MOST_RUNS - len(self.tried))
-        ]
-        for (hunks, _), cures in zip(
-            valid, self.cures([program for _, program in valid]), strict=True
-        ):
-            self.tried.add(frozenset(hunks))
-            if cures:
-                return hunks
-        return None
+        fresh = {
+            frozenset(each): each for each in choices if each and frozenset(each) not in self.tried
+        }
+        programs = ((hunks, patched(self.source, hunks)) for hunks in fresh.values())
+        changes = {
+            Change((), "the other side's lines", patched=program): hunks
+            for hunks, program in programs
+            if program is not None
+        }
+        located = localise([changes], self.lab, self.budget)
+        self.tried.update(frozenset(changes[change]) for change in located.tried)
+        return changes[located.best.change] if located.best else None
 
     def fewest(self) -> list[Hunk] | None:
         hunks = self.hunks

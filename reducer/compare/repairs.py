@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from reducer.compare.experiments import Cure, Lab, at_every_time
+from reducer.compare.experiments import Cure, at_every_time, to_calls
 from reducer.compare.replay import Replay
 from reducer.compare.runs import Runs
-from reducer.probe.wire.journal import Change, Entry
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect
+from reducer.lab.localise import EachAlone, Lab, localise
+from reducer.probe.wire.journal import CallChange, Entry
 
 NUMBER = re.compile(r"(?<![\w$.])(?:-?\d+(?:\.\d*)?(?:e-?\d+)?|True|False)(?![\w.])")
 MOST_VARIANTS, MOST_CONFIRMED = 400, 3
@@ -74,16 +78,19 @@ def repairs(replay: Replay, runs: Runs, lab: Lab | None) -> list[Cure]:
     variations = list(_variations(replay))[:MOST_VARIANTS]
     bodies = [replay.body(0, {entry.serial: given}) for entry, given, _ in variations]
     errors = errors_of(runs, replay.measuring([replay.body(0), *bodies])) if bodies else []
-    side, found = replay.parting.sides.this, dict[object, Cure]()
-    for (entry, given, change), error in zip(variations, errors[1:], strict=False):
-        line = side.journal.stack(entry)[:1]
-        if 0 <= error * GAIN < errors[0] and line not in found and len(found) < MOST_CONFIRMED:
-            times = [it for it in at_every_time(side, entry) if it.arguments == entry.arguments]
-            changes = [
-                Change(it.serial, "arguments" if given else "skip", given=given or ())
-                for it in times
-            ]
-            agreement = lab.agreement(side, changes) if lab else "a replay of both sides agrees"
-            if agreement:
-                found[line] = Cure(replay.parting, change, agreement, entry, side)
-    return list(found.values())
+    side, entries = replay.parting.sides.this, dict[Change, Entry]()
+    for (entry, given, words), error in zip(variations, errors[1:], strict=False):
+        if 0 <= error * GAIN < errors[0]:
+            way = "arguments" if given else "skip"
+            times = (
+                each for each in at_every_time(side, entry) if each.arguments == entry.arguments
+            )
+            change = to_calls(
+                words, (CallChange(each.serial, way, given=given or ()) for each in times)
+            )
+            entries[replace(change, blames=side.journal.stack(entry))] = entry
+    by_the_replay = EachAlone(lambda _: Effect.of_agreement("a replay of both sides agrees"))
+    return [
+        Cure(replay.parting, cure.change.words, cure.effect.shown, entries[cure.change], side)
+        for cure in localise([entries], lab or by_the_replay).tied[:MOST_CONFIRMED]
+    ]

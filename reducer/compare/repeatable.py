@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,9 @@ from reducer.compare.runs import Plan, Runs, Subject
 from reducer.compare.sides import Side, Sides
 from reducer.compare.sources import Source
 from reducer.compare.yields import Gap, compare
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect
+from reducer.lab.localise import Cure, EachAlone, localise, one_by_one
 from reducer.probe.wire.trace import Frame, Stack
 from reducer.program.program import Program
 from reducer.program.text import Edit, Text
@@ -130,28 +133,45 @@ class Repeating:
         )
         return replace(self._with_cause(account, cause, first, candidates), kind=found.gap.kind)
 
+    @property
+    def _claim(self) -> str:
+        return f"two runs agree through step {self.step:,}"
+
     def _guilty(self, account: Account, stack: Stack, evidence: str) -> Account:
-        line = self.source.line(stack, f"{evidence}, two runs agree through step {self.step:,}.")
+        line = self.source.line(stack, evidence)
         return replace(account, conviction=Conviction(line, stack=stack))
+
+    def _cure(
+        self, changes: Iterable[Change], cause: str, first: Journal | None = None
+    ) -> Cure | None:
+        """The first change with which that source of chance no longer sets two runs apart."""
+
+        def effect(change: Change) -> Effect:
+            subject = replace(self.subject, program=change.patched or self.subject.program)
+            return Effect(self._agree(subject, (cause,), first, **change.order), self._claim)
+
+        return localise(one_by_one(changes), EachAlone(effect)).guilty
 
     def _with_cause(
         self, account: Account, cause: str | None, first: Journal, candidates: list[Parting]
     ) -> Account:
         sites = first.details.sites
         if cause == "generator":
-            for source in chance.generators(first):
-                if self._agree(
-                    self.subject, ("generator",), seeded=(chance.place(sites[source.made]),)
-                ):
-                    account = self._guilty(
-                        account, sites[source.made], f"{chance.UNSEEDED} With a seed there"
-                    )
-                    return chance.with_program(account, source, first, self.source)
+            seeds = {
+                chance.seeded_at(sites[source.made], "a seed there"): source
+                for source in chance.generators(first)
+            }
+            if cure := self._cure(seeds, cause):
+                account = self._guilty(
+                    account, cure.change.blames, f"{chance.UNSEEDED} {cure.sentence}"
+                )
+                return chance.with_program(account, seeds[cure.change], first, self.source)
         elif cause == "memory":
-            for stack in chance.allocations(first, self.source)[:MOST_ALLOCATIONS]:
-                if self._agree(self.subject, ("memory",), first, seeded=(chance.place(stack),)):
-                    why = "It takes memory that is read before it is filled. With that filled alike"
-                    return self._guilty(account, stack, why)
+            stacks = chance.allocations(first, self.source)[:MOST_ALLOCATIONS]
+            fills = (chance.seeded_at(stack, "that filled alike") for stack in stacks)
+            if cure := self._cure(fills, cause, first):
+                why = "It takes memory that is read before it is filled."
+                return self._guilty(account, cure.change.blames, f"{why} {cure.sentence}")
             account.summary += " They agree when memory that is not initialised holds the same values, so some is read."
             return (
                 replace(account, conviction=conviction_at(candidates[0], []))
@@ -159,18 +179,19 @@ class Repeating:
                 else account
             )
         elif cause == "hash":
-            for frame, program in list(_sorted_sets(self.subject.program))[:MOST_SETS]:
-                if self._agree(replace(self.subject, program=program), ("hash",)):
-                    return self._guilty(
-                        account,
-                        (frame,),
-                        "A set of strings has another order in each run. With this one sorted",
-                    )
+            sets = list(_sorted_sets(self.subject.program))[:MOST_SETS]
+            sortings = (
+                Change((frame,), "this one sorted", patched=edited) for frame, edited in sets
+            )
+            if cure := self._cure(sortings, cause):
+                why = "A set of strings has another order in each run."
+                return self._guilty(account, cure.change.blames, f"{why} {cure.sentence}")
             account.summary += (
                 " They agree when PYTHONHASHSEED is the same, so the order of some set decides."
             )
+        same_seed = f"With the same seed, {self._claim}."
         for source in (it for it in first.details.sources if it.kind == GLOBAL.get(cause or "")):
-            why = f"It is the first draw from the global generator of `{cause}`, which nothing has seeded. With the same seed"
+            why = f"It is the first draw from the global generator of `{cause}`, which nothing has seeded. {same_seed}"
             return chance.with_program(
                 self._guilty(account, sites[source.drawn], why), source, first, self.source
             )
@@ -185,9 +206,7 @@ class Repeating:
                 (it for it in drawn if not parting.sides.has_equal(side, it.outputs[0].number)),
                 parting.maker(side),
             )
-            why = (
-                "It draws from torch's generator before any `torch.manual_seed`. With the same seed"
-            )
+            why = f"It draws from torch's generator before any `torch.manual_seed`. {same_seed}"
             account = (
                 self._guilty(account, side.journal.stack(lost), why) if is_random(lost) else account
             )

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from reducer.compare.experiments import Cure
-from reducer.compare.hunks import Hunk, Search, diff_of, hunks_between, patched
+from reducer.compare.hunks import Hunk, Narrowing, diff_of, hunks_between, patched
 from reducer.compare.journal import Journal
 from reducer.compare.sources import Source
+from reducer.lab.localise import Lab
 from reducer.probe.wire.trace import Frame
 from reducer.program.program import Program
 from reducer.result import Conviction, Fix
@@ -23,24 +24,23 @@ def changed_by(hunks: list[Hunk]) -> list[Place]:
 
 @dataclass
 class Reverting:
-    """`agree` says of each program whether it runs as the given side does."""
-
     source: Source
     journal: Journal
     near: list[Frame]  # where the runs are seen to part
     claim: str  # what holds of a program that agrees with the other side
-    agree: Callable[[list[Program], str], Iterator[bool]]
+    lab: Lab
+    are_inert: Callable[[list[Program]], Iterator[bool]] | None = None  # they run as this side
 
     def cure(self, other: Source) -> list[Hunk] | None:
         hunks = hunks_between(self.source, other)
-        return Search(self.source, hunks, self.near, lambda it: self.agree(it, "other")).fewest()
+        return Narrowing(self.source, hunks, self.near, self.lab).fewest()
 
     def _without_followers(self, cure: list[Hunk]) -> list[Hunk]:
         """A hunk that changes nothing by itself is needed only because of another."""
         programs = [patched(self.source, [it]) for it in cure if len(cure) <= MOST_TRIED_ALONE]
-        if not programs or None in programs:
+        if not programs or None in programs or self.are_inert is None:
             return cure
-        is_inert = self.agree([it for it in programs if it], "this")
+        is_inert = self.are_inert(list(filter(None, programs)))
         return [it for it, inert in zip(cure, is_inert, strict=True) if not inert]
 
     def _where_it_is_missing(self, cure: list[Hunk], agree: str) -> tuple[Place, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,11 @@ from reducer.compare.sides import Side, Sides, noise_of
 from reducer.compare.sources import Source
 from reducer.compare.spikes import LEAP, Spike
 from reducer.compare.statements import input_code, statements_of
+from reducer.lab.change import Change
 from reducer.lab.distance import relative
-from reducer.probe.wire.journal import Change
+from reducer.lab.effect import Effect
+from reducer.lab.localise import EachAlone, localise, one_by_one
+from reducer.probe.wire.journal import CallChange
 from reducer.probe.wire.trace import Stack
 from reducer.result import Conviction, Difference, Step
 
@@ -36,7 +40,9 @@ class Rounding:
 
 
 class Within:
-    """A `Lab` too. Without a subject, there is only the journal, and no program to run again."""
+    """It is the lab of its own experiments too. Without a subject there is only the journal."""
+
+    width = 1
 
     def __init__(
         self, runs: Runs, subject: Subject | None, source: Source, check: Stack, message: str
@@ -122,9 +128,10 @@ class Within:
                 return words
         return ""
 
-    def agreement(self, side: Side, changes: list[Change]) -> str:
-        last = 2 * len(self.journal.entries)
-        return self._agreement_in(self._run("experiment", changes=tuple(changes), last_entry=last))
+    def effects(self, changes: Sequence[Change]) -> list[Effect]:
+        order = {key: value for key, value in changes[0].order.items() if key != "is_this_side"}
+        again = self._run("experiment", last_entry=2 * len(self.journal.entries), **order)
+        return [Effect.of_agreement(self._agreement_in(again))]
 
     def values(self, side: Side, numbers: list[int]) -> list[Path]:
         assert self.subject is not None
@@ -134,17 +141,24 @@ class Within:
         return [run.file_of(it) for it in numbers]
 
     def _by_seeding(self, parting: Parting) -> Account | None:
-        details = self.journal.details
+        sites, sources = self.journal.details.sites, dict[Change, Any]()
         for source in chance.generators(self.journal) if self.subject else ():
-            stack = details.sites[source.made]
-            again = self._run(
-                "experiment", seeded=(chance.place(stack),), last_entry=2 * len(details.entries)
-            )
-            if agreement := self._agreement_in(again):
-                line = self.source.line(stack, f"{chance.UNSEEDED} With a seed there, {agreement}.")
-                account = account_at(parting, Conviction(line, stack=stack), None)
-                return chance.with_program(account, source, self.journal, self.source, self.message)
-        return None
+            sources[chance.seeded_at(sites[source.made], "a seed there")] = source
+        cure = localise(one_by_one(sources), self).guilty
+        if cure is None:
+            return None
+        stack = cure.change.blames
+        line = self.source.line(stack, f"{chance.UNSEEDED} {cure.sentence}")
+        account = account_at(parting, Conviction(line, stack=stack), None)
+        source = sources[cure.change]
+        return chance.with_program(account, source, self.journal, self.source, self.message)
+
+    def _passes_with(self, change: Change) -> Effect | None:
+        if self.subject is None:
+            return None
+        order = {**self.order, **change.order, "last_step": self.journal.entries[-1].step}
+        has_passed = self.runs.one(Plan(self.subject, "experiment", order)).outcome.passed
+        return Effect(has_passed, "the check passes in that step")
 
     def _spike(self, spike: Spike) -> Account | None:
         journal, first = self.journal, spike.first
@@ -158,12 +172,11 @@ class Within:
             f"In step {entry.step:,} its `{entry.name}` gives {spike.leap(first):,.0f} times its usual size, "
             "from inputs of their usual size."
         )
-        experiment = ""
-        if self.subject is not None:
-            change = Change(entry.serial, "clamp", entry.outputs.index(datum), limit)
-            order = {**self.order, "changes": (change,), "last_step": journal.entries[-1].step}
-            if self.runs.one(Plan(self.subject, "experiment", order)).outcome.passed:
-                experiment = f"With that result held within ±{limit:.3g}, as in the steps before, the check passes in that step."
+        clamp = CallChange(entry.serial, "clamp", entry.outputs.index(datum), limit)
+        words = f"that result held within ±{limit:.3g}, as in the steps before"
+        held = Change(stack, words, order={"changes": (clamp,)})
+        cure = localise([[held]], EachAlone(self._passes_with)).guilty
+        experiment = cure.sentence if cure else ""
         line = self.source.line(stack, f"{why} {experiment or NOT_TESTED}")
         is_guilty = experiment and entry.kind == "call"
         history = [*spike.earlier(spike.checked), spike.checked]

@@ -123,9 +123,12 @@ class Search:
         if best is not None and best.effect.is_clean:
             return not self._contenders_that_matter()
         # What earlier steps have left behind may have kept a change from working.
-        has_nothing = not self.located.tried and not self.located.untried
-        self._of_the_step, self._rounds = {}, None
-        return has_nothing and lab.shows_failure is not False
+        cures = (cure.change for cure in (*self.located.cures, *self.located.harmful))
+        keys = {part.key for change in cures for part in (*change.earlier, change)}
+        self._of_the_step = {key: self._of_the_step[key] for key in keys}
+        self._rounds = self._rounds if lab.shows_failure else None  # A closer look has failed.
+        is_all_known = all(change.key in keys for change in self.located.tried)
+        return is_all_known and not self.located.untried and lab.shows_failure is not False
 
     def _contenders_that_matter(self) -> list[Change]:
         best = self.located.best

@@ -33,9 +33,9 @@ class Change:
 
     @property
     def line(self) -> object:
-        """Equal for changes that blame one line. One that blames none stands alone."""
+        """Equal for changes that blame one line, and for those that blame none."""
         blames = self.first.blames
-        return (blames[0].path, blames[0].line) if blames else self
+        return (blames[0].path, blames[0].line) if blames else None
 
     @property
     def key(self) -> object:

@@ -199,12 +199,15 @@ class FailureLab:
         was_stopped = any(report.was_stopped for report in outcome.reports)
         effect = Effect(True, gone, scope, outcome=outcome)
         effect = self.yardstick.measured(effect, training, was_stopped)
-        return effect if scope is not Scope.STEP or self._still_fails() else None
+        return effect if scope is not Scope.STEP or self._is_steady() else None
 
-    def _still_fails(self) -> bool:
-        """A step may have left something behind that could not be put back."""
+    def _is_steady(self) -> bool:
+        """A step may leave something behind that cannot be put back. Then nothing can be compared."""
         outcome = self.rerun.outcomes([self._order()])[0]
-        self.shows_failure = outcome is not None and self._fails_alike(outcome)
+        again = (
+            self.failure.training_in(outcome) if outcome and self._fails_alike(outcome) else None
+        )
+        self.shows_failure = again is not None and self.yardstick.is_repeated_by(again)
         return self.shows_failure
 
     def _is_past(self, outcome: Outcome, training: Training) -> bool:

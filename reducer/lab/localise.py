@@ -54,6 +54,10 @@ class Cure(NamedTuple):
     round: int
 
     @property
+    def sentence(self) -> str:
+        return f"With {self.change.words}, {self.effect.shown}."
+
+    @property
     def rank(self) -> tuple[int, ...]:
         """The lowest is the best."""
         effect = self.effect

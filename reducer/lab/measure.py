@@ -23,6 +23,7 @@ class Sound(Enum):
     EARLIER_STEPS = auto()  # the failing loss holds an old graph, and so old values
     FIRST_GRADIENTS = auto()  # the first loss, and the gradients that the first step does get
     FIRST_LOSS = auto()
+    NOTHING = auto()
 
 
 class Vouches(Enum):
@@ -152,6 +153,9 @@ class Yardstick:
             more_passes=run.ended - self.unchanged.ended,
         )
 
+    def is_repeated_by(self, run: Training) -> bool:
+        return self._of_the_sound(renumbered(run, self.unchanged)).first is None
+
     def _of_the_sound(self, run: Training) -> _Differences:
         unchanged, sound = self.unchanged, self.sound
         # Before an optimizer's first step, a gradient may yet be cleared or added to.
@@ -169,7 +173,7 @@ class Yardstick:
             passes = [each for each in passes if each.number < unchanged.ended]
         elif sound is not Sound.ALL:
             first_turn = gradients[0].turn if gradients and sound is Sound.FIRST_GRADIENTS else None
-            passes = passes[:1]
+            passes = [] if sound is Sound.NOTHING else passes[:1]
             gradients = [
                 each
                 for each in gradients

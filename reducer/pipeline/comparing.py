@@ -18,6 +18,7 @@ from reducer.compare.whole import Commands
 from reducer.errors import InputError
 from reducer.pipeline import environment
 from reducer.pipeline.both_sides import BothSides
+from reducer.pipeline.conclusion import Concluding
 from reducer.pipeline.outputs import Outputs
 from reducer.pipeline.parted import Parted
 from reducer.pipeline.request import Request
@@ -57,11 +58,14 @@ class Comparing:
         if isinstance(found, Agreement):
             raise found.as_error()
         versions = environment.start_collecting(self.sides.runner, True)
-        return found.written(self.request, self.outputs, self.ui, versions)
+        request, log = self.request, self.sides.runner.log
+        return found.written(
+            Concluding(request, self.outputs, self.ui, log, versions, request.began)
+        )
 
     def _parted(self, account: Account, source: Source, whole: list[str]) -> Parted:
         finding = Finding("differs", "differs", account.summary, report=source.report)
-        return Parted(account, source, self.runs, self.sides.runner.log, finding, whole)
+        return Parted(account, source, self.runs, finding, whole)
 
     def _of_recordings(self) -> Parted | Agreement:
         name, own = self.sides.against.command or "", self.sides.input.recording

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from reducer.pipeline import environment
 from reducer.pipeline.inputs import Input, check_device
@@ -17,6 +18,9 @@ from reducer.progress import Progress
 from reducer.result import Result
 from reducer.runner.log import RunLog
 from reducer.runner.runner import Ticket
+
+if TYPE_CHECKING:
+    from reducer.pipeline.conclusion import Concluding
 
 
 class FirstRun:
@@ -43,6 +47,7 @@ class FirstRun:
         resumed = self._resumed(resume)
         ui.stage("running the program")
         runner = self.runner = self.input.runner(request.settings, cleanup)
+        runner.saved_runs = outputs.saved_runs(request.identity())
         if request.settings.device is not None:
             check_device(runner, request.settings.device)
         values_to = outputs.keep_values_of(
@@ -52,7 +57,7 @@ class FirstRun:
         found = self.input.first_state(runner, resumed, self._meanwhile, values_to)
         self._meanwhile()
         if not isinstance(found, State):
-            self.compared = found.written(request, outputs, ui, self.versions)
+            self.compared = found.written(self.concluding())
             return
         self.state = found
         assert found.observation is not None
@@ -61,6 +66,11 @@ class FirstRun:
             request.folder / path for path in found.observation.files_read
         )
 
+    def concluding(self) -> Concluding:
+        from reducer.pipeline.conclusion import Concluding  # It needs libcst.
+
+        return Concluding(self.request, self.outputs, self.ui, self.log, self.versions, self.began)
+
     def _resumed(self, resume: bool) -> State | None:
         saved = self.outputs.saved
         if resume and saved is not None and saved.state.exists():
@@ -68,7 +78,7 @@ class FirstRun:
             self.log.read_back(state.executions)
             self.began -= state.seconds
             return state
-        if resume:
+        if resume and not (saved and saved.slow_runs.exists()):
             self.ui.notice("there is no saved state to resume from, so this starts afresh")
         self.log.remove()
         return None

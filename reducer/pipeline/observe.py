@@ -113,7 +113,7 @@ class Observer:
         )
         if (verdict.key and is_wanted) or (verdict.kind == "drift" and not has_alarm):
             times = [it.time for view in verdict.views for it in (*view.events, view.parted) if it]
-            waited = time.time() - max(times, default=time.time())
+            waited = outcome.ended_at - max(times, default=outcome.ended_at)
             raise ranked.RanksPart(verdict, outcome, max(outcome.seconds - waited, 1))
         if verdict.kind in ("death", "drift") and "failed with" not in verdict.views[0].state:
             self._tell_of_ranks(verdict)

@@ -23,6 +23,7 @@ from reducer.progress import Progress
 from reducer.report import markdown, patch, wording
 from reducer.report.secrets import Secrets
 from reducer.result import Fix, Result
+from reducer.runner.saved_runs import SavedRuns
 
 StrPath = str | os.PathLike[str]
 
@@ -90,12 +91,19 @@ class Outputs:
             name, f"another reduction is writing {self.program}; choose another -o"
         )
 
-    def __exit__(self, *details: object) -> None:
-        if self.saved is not None and self._lock is not None and not self.saved.state.exists():
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        can_go_on = self.saved is not None and (
+            self.saved.state.exists()
+            or (kind is KeyboardInterrupt and self.saved.slow_runs.exists())
+        )
+        if self.saved is not None and self._lock is not None and not can_go_on:
             self.saved.remove()  # The log of runs is of use only to a later --resume.
         if self._lock is not None:
             Path(self._lock.name).unlink(missing_ok=True)
             self._lock.close()
+
+    def saved_runs(self, identity: object) -> SavedRuns | None:
+        return SavedRuns(self.saved.slow_runs, self.folder, identity) if self.saved else None
 
     def refuse_inputs(self, inputs: Iterable[str | Path]) -> None:
         existing = [path for path in self.paths if path.is_file()]

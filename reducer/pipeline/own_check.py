@@ -7,9 +7,10 @@ passes in a run in which that call is put right. The same goes for a library's c
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
-from reducer import symptoms
 from reducer.causes import diagnose
 from reducer.causes.own_check import WAYS, suspects
 from reducer.causes.refused_values import is_about_nan
@@ -18,7 +19,13 @@ from reducer.compare.runs import Runs, Subject
 from reducer.compare.sources import Source
 from reducer.compare.within import Rounding, Within
 from reducer.errors import NoFailure
+from reducer.experiments.scene import Scene
+from reducer.lab.change import Change
+from reducer.lab.failures import Failure, FailureLab, Standard
 from reducer.lab.intervention import Intervention
+from reducer.lab.localise import localise, one_by_one
+from reducer.lab.measure import Sound
+from reducer.lab.reruns import WholeRuns
 from reducer.pipeline import checking
 from reducer.pipeline.observe import Observer
 from reducer.pipeline.parted import Parted
@@ -31,6 +38,8 @@ from reducer.symptoms.observation import Observation
 
 CHECKING_CALL = re.compile(r"\b(?:assert\w*|grad(?:grad)?check)\(")
 MOST_SUSPECTS, LONGEST_REPEATED = 4, 120  # seconds
+
+Causes = Iterator[tuple[Intervention, Finding]]  # each call put right, and the failure as its doing
 
 
 def lines_of_check(finding: Finding, program: Program) -> Stack:
@@ -71,7 +80,7 @@ def explained(
     job = replace(observation.stopping(job), timeout=job.timeout or 20 * observation.seconds + 60)
     runs, source = Runs(runner.run, runner.caches, runner.width), Source(program, own.report)
     found = Within(runs, Subject(program, command, job), source, lines, own.message).run()
-    parted = Parted(found, source, runs, runner.log, own) if isinstance(found, Account) else None
+    parted = Parted(found, source, runs, own) if isinstance(found, Account) else None
     # A replay has only the calls inside a custom Function, and its author wants to see the class.
     has_function = any(it.kind == "function" for it in own.trace.calls)
     if parted is not None and parted.is_settled and not has_function:
@@ -104,8 +113,7 @@ def with_cause(observer: Observer, program: Program, observation: Observation) -
     observer.ui.stage("looking for the cause of the failed check")
     observer.runner.learn(observation.modules)
     observer.base = observation.stopping(replace(observer.base, cold=False, seed=observation.seed))
-    search = _Search(observer, program, frozen, observation.seconds)
-    found = search.by_our_checks() or search.by_suspects()
+    found = _cause(observer, program, replace(observation, finding=frozen))
     if found is None and lines:
         raise NoFailure(
             f"the program's own check at {lines[0].path}:{lines[0].line} fails ({str(own)[:200]}), and no "
@@ -116,49 +124,46 @@ def with_cause(observer: Observer, program: Program, observation: Observation) -
     return replace(observation, finding=found or frozen)
 
 
-@dataclass
-class _Search:
-    """Tries possible causes of `own`, each in a control run."""
+def _found_by_our_checks(observer: Observer, program: Program, own: Finding) -> Causes:
+    if not any(call.is_backward for call in own.trace.calls):
+        return
+    lines = own.own_check
+    for seen in checking.watched(
+        observer, program, ("nan", "no-grad") if lines else ("nan",), None
+    )[1]:
+        found = seen.finding
+        as_own = replace(found, exception=own.exception, message=own.message, own_check=lines)
+        if control := diagnose(found, program).control:
+            yield control, as_own if lines else replace(own, behind=found)
 
-    observer: Observer
-    program: Program
-    own: Finding
-    seconds: float  # that the program takes
 
-    def by_our_checks(self) -> Finding | None:
-        own, lines = self.own, self.own.own_check
-        if not any(call.is_backward for call in own.trace.calls):
-            return None
-        checks = ("nan", "no-grad") if lines else ("nan",)
-        for seen in checking.watched(self.observer, self.program, checks, None)[1]:
-            found = seen.finding
-            if self.cures(diagnose(found, self.program).control):
-                if not lines:
-                    return replace(own, behind=found)
-                return replace(found, exception=own.exception, message=own.message, own_check=lines)
-        return None
+def _suspected(own: Finding) -> Causes:
+    found = [*suspects(own.trace)] if own.own_check else []
+    distinct = {(call.stack[:1], call.name): (call, form) for call, form in reversed(found)}
+    for call, form in list(reversed(distinct.values()))[:MOST_SUSPECTS]:
+        trace = replace(own.trace, marks={"culprit": call.serial})
+        alarm = Alarm("own", own.message, call.step, details={"form": form})
+        finding = replace(own, report=replace(own.report, trace=trace), alarm=alarm)
+        yield Intervention(call, WAYS[form]), finding
 
-    def by_suspects(self) -> Finding | None:
-        own = self.own
-        found = [*suspects(own.trace)] if own.own_check else []
-        distinct = {(call.stack[:1], call.name): (call, form) for call, form in reversed(found)}
-        for call, form in list(reversed(distinct.values()))[:MOST_SUSPECTS]:
-            if self.cures(Intervention(call, WAYS[form])):
-                trace = replace(own.trace, marks={"culprit": call.serial})
-                alarm = Alarm("own", own.message, call.step, details={"form": form})
-                return replace(own, report=replace(own.report, trace=trace), alarm=alarm)
-        return None
 
-    def cures(self, control: Intervention | None) -> bool:
-        """Whether the program now ends well, or gets as far as another of its checks."""
-        if control is None:
-            return False
-        job = replace(self.observer.base, stop_after=2 * self.seconds + 5)
-        job = control.job(job, self.program, self.program)
-        outcome = self.observer.run(self.program, job, "control")
-        failure = symptoms.failure_of(outcome)
-        return outcome.passed or (
-            failure is not None
-            and failure.exception == self.own.exception
-            and failure.stack[:1] != self.own.stack[:1]
-        )
+def _cause(observer: Observer, program: Program, observation: Observation) -> Finding | None:
+    """The first call with which the check passes, once that call is put right."""
+    own, findings = observation.finding, dict[Change, Finding]()
+
+    def changes() -> Iterator[Change]:
+        for control, finding in chain(
+            _found_by_our_checks(observer, program, own), _suspected(own)
+        ):
+            change = Change((), "that call put right", intervention=control)
+            findings[change] = finding
+            yield change
+
+    standard, source_of = Standard(Sound.NOTHING), Scene(own, program).source_of
+    failure = Failure(program, own, observer.wanted, standard, source_of)
+    located = localise(
+        one_by_one(changes()), FailureLab(failure, WholeRuns(observer.runner, observation))
+    )
+    # This names no line. It finds what a result must keep, and for that any cure will do.
+    cure = min((*located.cures, *located.harmful), key=lambda cure: cure.round, default=None)
+    return findings[cure.change] if cure else None

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from reducer import symptoms
 from reducer.errors import InputError, NoAnswer, NoFailure
-from reducer.pipeline import environment, ranked
+from reducer.pipeline import ranked
 from reducer.pipeline.outputs import Outputs
-from reducer.pipeline.request import Request
 from reducer.probe.wire.job import Job
 from reducer.probe.wire.trace import Frame
 from reducer.program.program import Program
@@ -20,21 +18,19 @@ from reducer.program.size import tokens
 from reducer.program.text import Text
 from reducer.progress import Progress
 from reducer.recording.file import Recording
-from reducer.recording.packages import versions_of
 from reducer.report import wording
-from reducer.result import Column, Conviction, Result, Verdict, _Details
-from reducer.runner.log import RunLog
-from reducer.runner.runner import Runner, Ticket
+from reducer.result import Column, Conviction, Result
+from reducer.runner.runner import Runner
 from reducer.symptoms.base import Finding
 
 if TYPE_CHECKING:
     from reducer.compare.account import Account
     from reducer.compare.runs import Runs
     from reducer.compare.sources import Source
+    from reducer.pipeline.conclusion import Concluding
 
 OF_GLOO = re.compile(r"[Gg]loo|mismatch between collectives|Timed out|Connection (?:closed|reset)")
 NOT_SMALL = "no small program showed the failure, so the result is not reduced"
-HOLDS_VALUES = "the result holds values recorded from the run; check that they are not private"
 
 
 class Written(NamedTuple):
@@ -49,7 +45,6 @@ class Parted:
     account: Account
     source: Source
     runs: Runs
-    log: RunLog
     finding: Finding
     whole: Sequence[str] = ()  # programs that need the user's folder, for where no small one fails
     kind: str = "difference"
@@ -109,71 +104,47 @@ class Parted:
         }
         return NoAnswer(message, "differs", known)
 
-    def written(
-        self, request: Request, outputs: Outputs, ui: Progress, versions: Ticket | None
-    ) -> Result:
-        from reducer.pipeline.conclusion import with_conviction  # It needs libcst.
+    def written(self, concluding: Concluding) -> Result:
+        from reducer.pipeline.conclusion import HOLDS_VALUES, Explained, Shown  # It needs libcst.
 
-        account, original, report = self.account, self.source.program, self.source.report
+        account, original, outputs, ui = (
+            self.account,
+            self.source.program,
+            concluding.outputs,
+            concluding.ui,
+        )
+        finding = replace(self.finding, report=self.source.report)
         outputs.refuse_inputs(original.sources)
         outputs.secrets.learn_program(original)
-        conviction = account.conviction if request.fix else replace(account.conviction, fix=None)
-        shown = replace(conviction, fix=outputs.applicable(conviction.fix, report.libraries))
-        ui.convicted(shown)
+        conviction = concluding.announce(account.conviction, finding)
         ui.stage("running the result")
         verified = self._verified(outputs)
         if verified is None:
-            raise self._without_a_result(shown, ui)
+            raise self._without_a_result(conviction, ui)
         code, runs, failure, is_small = verified
         if not is_small:
             ui.notice(NOT_SMALL)
         elif re.search(r"torch\.tensor\(\[+[-\d]", code):
             ui.notice(HOLDS_VALUES)
-        settings = tuple(path for path in original.sources if not original.is_code(path))
-        before = sum(
-            tokens(text.string) for path, text in original.sources.items() if path not in settings
-        )
-        seconds, is_own = time.monotonic() - request.began, self.finding.symptom == "raises"
-        history = [(0.0, 0, before), (seconds, self.log.count, tokens(code))]
-        result = Result(
-            source=code,
-            output=outputs.program,
-            complete=True,
-            executions=self.log.count,
-            seconds=seconds,
-            tokens_before=before,
-            tokens_after=tokens(code),
-            symptom=self.finding.symptom,
-            exception=self.finding.exception,
-            message=self.finding.message if is_own else account.summary,
-            backward_node=None,
-            origins=account.origins * is_small,
-            kind=self.kind,
-            ranks=self.columns,
-            summary=account.summary,
-            explanation=account.steps,
+        explained = Explained(
+            original,
+            finding if finding.symptom == "raises" else replace(finding, message=account.summary),
+            self.kind,
+            account.summary,
+            account.steps,
             difference=account.difference,
-            verdict=Verdict("unknown", "no run shows which side is at fault"),
-            fix=None,
-            runs=runs,
-            reproduced=int(failure is not None),
-            traceback=failure.traceback if failure else "",
-            needs=tuple(original.sources) if self.whole and not is_small else (),
-            needs_device=None,
-            torch_version=report.torch,
-            environment=environment.collected(versions),
-            notices=tuple(ui.notices),
-            runs_by_purpose=dict(self.log.by_purpose),
-            _details=_Details(
-                original,
-                self.finding,
-                history,
-                request.command(),
-                versions_of(report),
-                settings=settings,
-            ),
+            columns=self.columns,
         )
-        result = outputs.write(with_conviction(result, conviction, request.fix))
+        shown = Shown(
+            code,
+            tokens(code),
+            account.origins if is_small else (),
+            runs,
+            int(failure is not None),
+            failure.traceback if failure else "",
+            tuple(original.sources) if self.whole and not is_small else (),
+        )
+        result = concluding.write(explained, shown, account.conviction)
         ui.written(result)
         return result
 
@@ -237,4 +208,4 @@ def parted_in(recording: Recording, runner: Runner) -> Parted | None:
     found = within.run(Journal.of(recording.journal))
     if not isinstance(found, Account):
         raise NoFailure("the recording holds no two computations that part", "differs")
-    return Parted(found, source, runs, runner.log, finding)
+    return Parted(found, source, runs, finding)

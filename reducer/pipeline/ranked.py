@@ -169,7 +169,6 @@ def parted_by(
         account,
         source,
         runs,
-        runner.log,
         finding,
         kind=verdict.kind,
         columns=columns_of(verdict, source),

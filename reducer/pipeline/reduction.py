@@ -8,7 +8,8 @@ from dataclasses import replace
 from reducer import symptoms
 from reducer.errors import NoFailure
 from reducer.experiments.search import Search
-from reducer.pipeline import conclusion, environment
+from reducer.pipeline import shrunk
+from reducer.pipeline.conclusion import Explained, Shown
 from reducer.pipeline.experimenting import Experimenting, on_recorded_calls
 from reducer.pipeline.explanation import explain
 from reducer.pipeline.facts import facts_of
@@ -28,6 +29,7 @@ class Reduction:
 
     oracle: Oracle
     shrinking: Shrinking
+    described: tuple[Explained, Shown]
 
     def __init__(self, first: FirstRun) -> None:
         self.first, self.request, self.outputs, self.ui = (
@@ -42,7 +44,7 @@ class Reduction:
             first.log,
             first.began,
         )
-        self.runners = [first.runner]
+        self.runners, self.concluding = [first.runner], first.concluding()
         assert first.state.observation is not None
         self.observation = first.state.observation
 
@@ -63,10 +65,10 @@ class Reduction:
             self.conclude(complete=False)
             raise
         if experimenting is not None and self.state.conviction is None:
+            self._save_state(self.shrinking.descent.best)  # The slow runs may be interrupted.
             self._convicted(experimenting.late())
-            result = self._written(
-                conclusion.with_conviction(result, self.conviction, self.request.fix)
-            )
+            self.concluding.announce(self.conviction, self.observation.finding)
+            result = self.concluding.write(*self.described, self.conviction)
         return result
 
     def _experimenting(self) -> Experimenting | None:
@@ -131,11 +133,7 @@ class Reduction:
         finding, diagnosis = self.oracle.signature.finding, self.oracle.signature.diagnosis
         if diagnosis.missing and finding.trace.calls:
             self.ui.notice(diagnosis.gap)
-        shown = replace(self.conviction, fix=None, has_tried_a_fix=False)
-        if self.request.fix:
-            fix = self.outputs.applicable(self.conviction.fix, finding.report.libraries)
-            shown = replace(self.conviction, fix=fix)
-        self.ui.convicted(shown)
+        self.concluding.announce(self.conviction, finding)
         if diagnosis.kind != "unknown" or finding.is_recorded:
             self.ui.explained(explain(finding, diagnosis, self.state.original))
 
@@ -191,26 +189,10 @@ class Reduction:
         self.outputs.write_program(verified.rendered.code)
         if not complete:
             self._save_state(self.shrinking.descent.best)
-        result = conclusion.result_of(verified, self.shrinking, self.request, complete)
-        result = conclusion.with_conviction(result, self.conviction, self.request.fix)
+        explained, shown = shrunk.described(verified, self.shrinking, complete)
         if self.input.recording is not None:
-            result = conclusion.from_recording(result, self.input.recording, self.oracle)
-        result = self._written(
-            replace(
-                result,
-                output=self.outputs.program,
-                environment=environment.collected(self.first.versions),
-            )
-        )
+            explained = replace(explained, command=self.input.recording.command)
+        self.described = explained, shown
+        result = self.concluding.write(explained, shown, self.conviction)
         self.ui.written(result)
         return result
-
-    def _written(self, result: Result) -> Result:
-        result = replace(
-            result,
-            executions=self.log.count,
-            runs_by_purpose=dict(self.log.by_purpose),
-            seconds=time.monotonic() - self.began,
-            notices=tuple(self.ui.notices),
-        )
-        return self.outputs.write(result)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
+import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,14 @@ from typing import Any
 import msgspec
 
 from reducer.errors import InputError
-from reducer.files import parse, write_atomically
+from reducer.files import digest_of, parse, write_atomically
 from reducer.probe.wire import dumps
 from reducer.program.program import Program
 from reducer.result import Conviction
 from reducer.symptoms.observation import Observation
 
 FORMAT = 2
-LARGEST_HASHED, MOST_HASHED = 1 << 26, 2000  # bytes; files. Reading more takes longer than a run.
+MOST_HASHED = 2000  # files. Reading more takes longer than a run.
 NAMED_CHANGES = 5
 
 
@@ -43,11 +43,17 @@ class StateFiles:
         self.state, self.observed, self.runs, self.written = (
             output.with_name(f".{output.name}.{it}") for it in names
         )
+        self.slow_runs = output.with_name(f".{output.name}.slow.state")
         self._has_observation = False
 
     def remove(self) -> None:
         for path in (self.state, self.observed, self.runs, self.written):
             path.unlink(missing_ok=True)
+        self.forget_slow_runs()
+        self._has_observation = False
+
+    def forget_slow_runs(self) -> None:
+        shutil.rmtree(self.slow_runs, ignore_errors=True)
 
     def note_written(self, digest: str) -> None:
         """Before a program is written, so that after a kill it is known not to be the user's."""
@@ -92,7 +98,7 @@ class StateFiles:
         changed += [
             name
             for name, digest in state.digests.items()
-            if _digest(folder / name, " " not in digest) != digest
+            if digest_of(folder / name, " " not in digest) != digest
         ]
         if changed:
             more = f" and {len(changed) - NAMED_CHANGES:,} more" * (len(changed) > NAMED_CHANGES)
@@ -104,17 +110,7 @@ class StateFiles:
 
 
 def digests_of(paths: list[str], folder: Path) -> dict[str, str]:
-    return {path: _digest(folder / path, at < MOST_HASHED) for at, path in enumerate(paths)}
-
-
-def _digest(path: Path, may_read: bool) -> str:
-    try:
-        status = path.stat()
-        if status.st_size > LARGEST_HASHED or not may_read:
-            return f"{status.st_size} bytes at {status.st_mtime_ns}"
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError:
-        return "missing"
+    return {path: digest_of(folder / path, at < MOST_HASHED) for at, path in enumerate(paths)}
 
 
 def _is_same(option: str, saved: Any, given: Any) -> bool:

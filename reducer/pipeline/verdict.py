@@ -9,7 +9,7 @@ from reducer.experiments.scene import package_of
 from reducer.program.program import Program
 from reducer.program.size import IMPORTED
 from reducer.program.text import CHECK
-from reducer.result import Conviction, Result, Verdict
+from reducer.result import Conviction, Verdict
 from reducer.search.oracle import Oracle
 
 # With these, a program makes promises of its own, or relies on what torch does not promise.
@@ -76,14 +76,16 @@ def verdict_on(oracle: Oracle, result: Program, may_run: bool) -> Verdict:
     return Verdict("unknown", "no run shows which side is at fault")
 
 
-def verdict_with(conviction: Conviction, result: Result) -> Verdict:
+def verdict_with(
+    conviction: Conviction, verdict: Verdict, symptom: str, versions: dict[str, str]
+) -> Verdict:
     """A guilty line settles it, unless that line only meets a fault of torch's."""
     guilty = conviction.guilty
-    if guilty is None or result.verdict.party == "pytorch" or result.symptom == "compile":
-        return result.verdict
+    if guilty is None or verdict.party == "pytorch" or symptom == "compile":
+        return verdict
     if conviction.stack[0].is_users:
         return Verdict("program", f"the guilty line, {guilty.origin}, is its own")
     package = package_of(conviction.stack[0])
-    version = result._details.libraries.get(package)
+    version = versions.get(package)
     way = f", which {guilty.called_from} leads to" if guilty.called_from else ""
     return Verdict("library", f"the guilty line is {guilty.origin}{way}", package, version)

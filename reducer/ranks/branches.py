@@ -5,7 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect
+from reducer.lab.localise import EachAlone, localise, one_by_one
 from reducer.probe.wire.ranks import ROW_DIGITS
 from reducer.program.program import Program
 from reducer.ranks.choices import Choice, noting, without_decorators
@@ -26,12 +30,9 @@ class Fork:
     is_confirmed: bool = False
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     fork: Fork
-    change: str  # completes "With ..."
-    program: Program
-    follows: tuple[int, str] | None = None
+    change: Change
 
 
 def _in_words(
@@ -88,8 +89,9 @@ def _attempts(program: Program, verdict: Verdict, run: Run) -> Iterator[Attempt]
             fork = Fork(choice, decisions, _in_words(choice, decisions, names, whole))
             # A loop or a data set can be cut short, but not made longer.
             for followed in sorted(whole)[: 2 if choice.kind == "branch" else 1]:
-                change = f"every rank doing as {names[whole.index(followed)]} there"
-                yield Attempt(fork, change, noted, (number, followed))
+                words = f"every rank doing as {names[whole.index(followed)]} there"
+                order = {"follows": (number, followed)}
+                yield Attempt(fork, Change((choice.frame,), words, patched=noted, order=order))
 
     nearness = {
         it: choices[it].nearness(verdict) for it in sorted(sides[0].keys() & sides[1].keys())
@@ -101,17 +103,22 @@ def _attempts(program: Program, verdict: Verdict, run: Run) -> Iterator[Attempt]
     for choice, side, patched in without_decorators(program, verdict):
         said = f"Only {names[side]} is inside the function under line {choice.frame.line}."
         fork = Fork(choice, ("0", "1") if side else ("1", "0"), said)
-        yield Attempt(fork, "that decorator left out", patched)
+        yield Attempt(fork, Change((choice.frame,), "that decorator left out", patched=patched))
     for number in (it for it in nearness if nearness[it] is None):
         yield from at_choice(number)
 
 
 def guilty_fork(program: Program, verdict: Verdict, run: Run) -> Fork | None:
     """Where no experiment helps: the first choice around the parting that the ranks made differently."""
-    attempts = list(itertools.islice(_attempts(program, verdict, run), MOST_EXPERIMENTS))
-    for it in attempts:
-        if _has_agreed(run(it.program, last_key=verdict.key + PAST, follows=it.follows), verdict):
-            evidence = f"{it.fork.evidence} With {it.change}, their collectives agree."
-            return replace(it.fork, evidence=evidence, is_confirmed=True)
-    forks = (it.fork for it in attempts if it.follows)
-    return next((it for it in forks if it.choice.nearness(verdict) is not None), None)
+    attempts = itertools.islice(_attempts(program, verdict, run), MOST_EXPERIMENTS)
+    forks = {attempt.change: attempt.fork for attempt in attempts}
+
+    def effect(change: Change) -> Effect:
+        journals = run(change.patched, last_key=verdict.key + PAST, **change.order)
+        return Effect(_has_agreed(journals, verdict), "their collectives agree")
+
+    if cure := localise(one_by_one(forks), EachAlone(effect)).guilty:
+        fork = forks[cure.change]
+        return replace(fork, evidence=f"{fork.evidence} {cure.sentence}", is_confirmed=True)
+    chosen = (fork for change, fork in forks.items() if change.order)
+    return next((fork for fork in chosen if fork.choice.nearness(verdict) is not None), None)

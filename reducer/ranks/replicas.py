@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect
+from reducer.lab.localise import EachAlone, localise, one_by_one
 from reducer.probe.wire.trace import Stack
 from reducer.program.program import Program
 from reducer.ranks.branches import Run
@@ -68,10 +71,18 @@ def cause_of(program: Program, verdict: Verdict, run: Run) -> Cause | None:
             if site and kind in BY_STAGE[stage]
         }
     distinct = {f"{stack[0].path}:{stack[0].line}": (stack, kind) for stack, kind in lines.items()}
-    for place, (stack, kind) in list(distinct.items())[:MOST_EXPERIMENTS]:
-        if _differs(closely(place), "value", verdict.parameter, verdict.step) is False:
-            does, instead = WORDS[kind]
-            return Cause(kind, stack, f"{does} With {instead}, the replicas agree there.", True)
+    kinds = {
+        Change(stack, WORDS[kind][1], order={"undoes": place}): kind
+        for place, (stack, kind) in list(distinct.items())[:MOST_EXPERIMENTS]
+    }
+
+    def effect(change: Change) -> Effect:
+        differs = _differs(closely(**change.order), "value", verdict.parameter, verdict.step)
+        return Effect(differs is False, "the replicas agree there")
+
+    if cure := localise(one_by_one(kinds), EachAlone(effect)).guilty:
+        kind = kinds[cure.change]
+        return Cause(kind, cure.change.blames, f"{WORDS[kind][0]} {cure.sentence}", True)
     kind = "backward" if stage == "backward" else "step"
     events = (it for it in reversed(verdict.views[0].events) if it.kind == kind and it.stack)
     event = next(events, None) if verdict.step else None

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import struct
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Outcome(Ending):
     progress: int = 0  # recorded calls begun, where the run crashed or hung
     cwd: str = ""
     root: str = ""
+    ended_at: float = field(default_factory=time.time)
     wrote_outside: bool = False  # to a private copy of something beyond its project
 
     @property

@@ -28,6 +28,7 @@ from reducer.runner import machine, target, written
 from reducer.runner.confinement import Confinement
 from reducer.runner.log import RunLog
 from reducer.runner.outcome import GPU_CROWDED, PORT_TAKEN, Outcome, read_outcome, read_progress
+from reducer.runner.saved_runs import SavedRuns
 from reducer.runner.server import Server, ServerLost, start_servers
 from reducer.runner.stayed import Stayed
 from reducer.runner.workspace import Workspace, remove_tree
@@ -119,6 +120,7 @@ class Runner:
         self._lock, self._gathering = threading.Lock(), threading.Lock()
         self._tickets: dict[int, Ticket] = {}
         self._closed = False
+        self.saved_runs: SavedRuns | None = None
         self.stayed: Stayed | None = None  # the latest run that was asked to, and did
 
     def warm_up(self, modules: list[str]) -> None:
@@ -164,7 +166,7 @@ class Runner:
             self.end_what_stays()
         ticket = Ticket()
         self._tickets[id(ticket)] = ticket
-        ticket.future = self._pool.submit(self._run_with_retries, program, job, purpose, ticket)
+        ticket.future = self._pool.submit(self._run_or_recall, program, job, purpose, ticket)
         ticket.future.add_done_callback(lambda _: self._tickets.pop(id(ticket), None))
         return ticket
 
@@ -230,6 +232,17 @@ class Runner:
         finally:
             for job in jobs:
                 self._free.put(job)
+
+    def _run_or_recall(self, program: Program, job: Job, purpose: str, ticket: Ticket) -> Outcome:
+        saved = self.saved_runs
+        if saved is None or not job.is_original or purpose == "verify":
+            return self._run_with_retries(program, job, purpose, ticket)
+        place = saved.place_for(program, job)
+        outcome = saved.load(place, job)
+        if outcome is None:
+            outcome = self._run_with_retries(program, job, purpose, ticket)
+            saved.save(place, job, outcome)
+        return outcome
 
     def _run_with_retries(
         self, program: Program, job: Job, purpose: str, ticket: Ticket

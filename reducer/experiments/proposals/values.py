@@ -15,6 +15,7 @@ from reducer.probe.wire.trace import Call, Stack, Use
 from reducer.trace import values
 
 GROWN = 1e4  # Values this large have most often grown from step to step, by no one line's fault.
+NEAREST_LINES = 2
 ROUNDING = 1e-3  # A negative number this small is a zero that has been rounded.
 MOVES = ("view", "reshape", "to", "float", "unsqueeze", "squeeze", "__getitem__", "expand", "clone")
 ABOVE_ZERO = "Keep the input above zero: add a small epsilon, or `clamp(min=...)` it first."
@@ -197,9 +198,18 @@ def suspects(scene: Scene) -> Iterator[tuple[Stack, str]]:
         )
         yield made, f"The values of {given.where} come from here. {given.advice}"
     elif culprit and culprit.kind != "step" and not (culprit.step and _has_grown(culprit)):
-        use = values.harmful(culprit)[0]
         yield culprit.stack, f"Here {scene.said(culprit)} gets a value that it cannot take."
-        use = _constant_at_fault(culprit, use) or use
-        while use is not None and (maker := scene.trace.maker(use)):
+        for maker in reversed(_makers(scene, culprit)):
             yield maker.stack, f"This goes into the value that {scene.said(culprit)} cannot take."
-            use = maker.uses[0] if maker.uses else None
+
+
+def _makers(scene: Scene, culprit: Call) -> list[Call]:
+    """Of its harmful value, the latest first."""
+    use, held = values.harmful(culprit)
+    constant, found = _constant_at_fault(culprit, use), list[Call]()
+    if constant is None:
+        return [call for call, _ in values.way_back(scene, use, held)] if use else []
+    while constant is not None and (maker := scene.trace.maker(constant)):
+        found.append(maker)
+        constant = maker.uses[0] if maker.uses else None
+    return list({call.stack[:1]: call for call in found}.values())[:NEAREST_LINES]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..wire.journal import Change, Entry, Order
+from ..wire.journal import CallChange, Entry, Order
 from .fingerprints import WIDTH, has_values, weights
 from .precision import rounding_of
 
@@ -90,7 +90,7 @@ def _is_dense(tensor: Any) -> bool:
     return bool(reach + 1 == tensor.numel())
 
 
-def _fitted(new: Any, old: Any, change: Change) -> Any:
+def _fitted(new: Any, old: Any, change: CallChange) -> Any:
     """Where one is a batch and the other a part of it, only that part is taken or put."""
     new, first = new.to(old.device, old.dtype), int(change.amount)
     if new.numel() == old.numel():

@@ -162,7 +162,7 @@ class Contents:
     lines: list[str] = field(default_factory=list)  # its numbers and strings, one on each
 
 
-class Change(NamedTuple):
+class CallChange(NamedTuple):
     """An experiment at one entry."""
 
     serial: int
@@ -184,7 +184,7 @@ class Order:
     last_entry: int | None = None
     jitter_from: int | None = None  # from this step on, move results by about one rounding
     keeps: tuple[int, ...] = ()  # values to save, as `<number>.pt` in the folder
-    changes: tuple[Change, ...] = ()
+    changes: tuple[CallChange, ...] = ()
     seeded: tuple[str, ...] | None = None  # note sources of chance, and seed those at these lines
     unseeded: tuple[str, ...] = ()  # sources of chance that get another seed than the job's
 
@@ -202,4 +202,6 @@ class Order:
     @staticmethod
     def parse(text: str) -> Order:
         data = json.loads(text)
-        return Order(**{**data, "changes": tuple(Change(*it) for it in data.get("changes", ()))})
+        return Order(
+            **{**data, "changes": tuple(CallChange(*it) for it in data.get("changes", ()))}
+        )

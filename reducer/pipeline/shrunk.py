@@ -1,0 +1,88 @@
+"""What a shrinking has shown, from the runs that were made and nothing else."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from reducer.pipeline.conclusion import HOLDS_VALUES, Explained, Shown
+from reducer.pipeline.explanation import explain
+from reducer.pipeline.shrinking import Shrinking
+from reducer.pipeline.verdict import verdict_on
+from reducer.program.program import Program
+from reducer.program.render import NAMED_FILES
+from reducer.program.size import tokens
+from reducer.search.oracle import Oracle
+from reducer.search.verification import Verified
+
+TENSOR_LITERAL = re.compile(r"torch\.(?:tensor\(|full\(\([^()]*\), )([-\[\]\d.e+, ]+)")
+SYSTEM_FILES = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib")
+
+
+def listed(paths: tuple[str, ...] | list[str]) -> str:
+    more = f" and {len(paths) - NAMED_FILES:,} more" * (len(paths) > NAMED_FILES)
+    return ", ".join(paths[:NAMED_FILES]) + more
+
+
+def described(verified: Verified, shrinking: Shrinking, complete: bool) -> tuple[Explained, Shown]:
+    oracle, ui, rendered = shrinking.oracle, shrinking.ui, verified.rendered
+    original, finding, diagnosis = (
+        oracle.original,
+        oracle.signature.finding,
+        oracle.signature.diagnosis,
+    )
+    # Last come the lines that operate; before them, those that made their inputs.
+    survivors = [
+        *sorted(verified.program.origins.difference(rendered.origins), key=str),
+        *rendered.origins,
+    ]
+    explanation = explain(finding, diagnosis, original, survivors)
+    best = shrinking.descent.best
+    needs = _needs(verified.program, shrinking)
+    if needs:
+        ui.notice(f"the result still needs these files: {listed(needs)}")
+    if oracle.runner.stdin and verified.program.data != ():
+        ui.notice("the result may still need what was piped into the program")
+    literals = (it.strip(", ") for it in TENSOR_LITERAL.findall(rendered.code))
+    if any(re.search(r"[2-9]|1\d", it) and it not in original.code for it in literals):
+        ui.notice(HOLDS_VALUES)
+    used_device = finding.report.behaviour.devices
+    verdict = verdict_on(oracle, best, may_run=complete)
+    explained = Explained(
+        original, finding, diagnosis.kind, explanation.summary, explanation.steps, verdict
+    )
+    return explained, Shown(
+        rendered.code,
+        sum(tokens(text.string) for text in rendered.files),
+        tuple(map(str, rendered.origins)),
+        verified.runs,
+        verified.reproduced,
+        verified.traceback,
+        needs,
+        bool(oracle.answer_for(best).behaviour.devices) if used_device and complete else None,
+        _torch_of_a_recordings_result(oracle),
+        shrinking.descent.history,
+        complete,
+    )
+
+
+def _needs(program: Program, shrinking: Shrinking) -> tuple[str, ...]:
+    facts = shrinking.descent.facts
+    beside = facts.data_read(program) if program.data is None else program.data
+    # Named by an absolute path, so still reachable from an empty folder.
+    elsewhere = [
+        path
+        for path in shrinking.oracle.observation.files_read
+        if path[0] == "/" and not path.startswith(SYSTEM_FILES)
+        and any(it in program.code for it in (path, f'"{os.path.dirname(path)}', f"'{os.path.dirname(path)}"))
+    ]  # fmt: skip
+    return tuple(filter(program.is_data, [*beside, *elsewhere]))
+
+
+def _torch_of_a_recordings_result(oracle: Oracle) -> str:
+    finding, version = oracle.signature.finding, oracle.torch_version
+    if not finding.is_recorded or not version:
+        return ""
+    if version != finding.report.torch:
+        oracle.ui.notice(f"recorded on torch {finding.report.torch}, and reduced on {version}")
+    return version

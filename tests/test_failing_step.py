@@ -1,0 +1,168 @@
+"""A slow program is experimented on in the process that has failed. `stays` makes any count as slow."""
+
+import socket
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from failures import HEAD
+from helpers import Bench, added, reduce_code, source
+
+NET = HEAD + source("""
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(3, 3)
+        def forward(self, x):
+            y = self.layer(x).exp()
+            y += 1  # guilty
+            return y
+    net = Net()
+    optimizer = torch.optim.Adam(net.parameters())
+""")
+STEP = "optimizer.zero_grad(); net(batch).square().sum().backward(); optimizer.step()"
+LOADER = "loader = torch.utils.data.DataLoader(torch.randn(40, 3), 4, num_workers=1)\n"
+LOOPS = {
+    "loader workers": f"{LOADER}for epoch in range(2):\n    for batch in loader:\n        {STEP}\n",
+    "a batch from an iterator": f"{LOADER}batches = iter(loader)\nwhile True:\n    batch = next(batches)\n    {STEP}\n",
+    "a function with a global": f"""
+        def train(batches):
+            global done
+            for batch in batches:
+                if batch is None:
+                    return
+                {STEP}
+                done += 1
+        done = 0
+        train(torch.randn(5, 4, 3))
+    """,
+    "a trainer that is torn down": f"""
+        class Trainer:
+            def run_step(self, batch):
+                {STEP}
+            def advance(self):
+                self.run_step(self.batches.pop())
+            def fit(self):
+                self.batches = list(torch.randn(5, 4, 3))
+                try:
+                    while True:
+                        self.advance()
+                finally:
+                    self.batches = None
+        Trainer().fit()
+    """,
+    "an error that is raised again as another": f"""
+        try:
+            for batch in torch.randn(5, 4, 3):
+                {STEP}
+        except RuntimeError as error:
+            raise ValueError("training failed") from error
+    """,
+}  # fmt: skip
+
+
+def settled_on_the_step(bench, code, **options):
+    search = bench.experiments(code, stays=True, **options)
+    whole_runs = bench.runner.log.by_purpose["experiment"]
+    assert search.on_the_step(), search.why_not_the_step
+    assert bench.runner.log.by_purpose["experiment"] == whole_runs
+    assert bench.runner.stayed is None
+    return search.conviction
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_step_alone_gives_the_line_and_the_fix(confined, name):
+    found = settled_on_the_step(confined, NET + source(LOOPS[name]))
+    assert found.guilty.source.endswith("# guilty")
+    assert "Only the failing step was run again" in found.guilty.evidence
+    assert added(found.fix) == ["y = y + 1  # guilty"]
+    assert "The whole program was not run" in found.fix.checked
+
+
+def test_the_step_draws_the_numbers_on_which_it_failed(bench):
+    code = HEAD + source("""
+        weight = nn.Parameter(torch.ones(50))
+        optimizer = torch.optim.SGD([weight], 1e-3)
+        for step in range(2000):
+            rare = (torch.rand(50) > 0.0002).float()
+            optimizer.zero_grad()
+            (weight * rare).sqrt().sum().backward()  # guilty
+            optimizer.step()
+    """)
+    assert settled_on_the_step(bench, code, check="nan").guilty.source.endswith("# guilty")
+
+
+def test_a_change_in_the_set_up_is_left_to_whole_runs(bench):
+    code = HEAD + source("""
+        net = nn.Sequential(nn.Linear(3, 3), nn.Sigmoid(), nn.ReLU(inplace=True))
+        for step in range(3):
+            net(torch.ones(3)).sum().backward()
+    """)
+    search = bench.experiments(code, stays=True)
+    assert not search.on_the_step()
+    assert search.why_not_the_step == "some changes lie outside the failing step"
+    search.by_whole_runs()
+    assert "inplace=False" in search.conviction.fix.diff
+    assert "run from its start" in search.conviction.guilty.evidence
+
+
+def test_a_step_that_does_not_fail_again_shows_nothing(bench):
+    code = NET.replace("y += 1  # guilty", "if next(turns) == 2: y += 1  # guilty") + source(f"""
+        turns = iter(range(1000))
+        for batch in torch.randn(5, 4, 3):
+            {STEP}
+    """)
+    search = bench.experiments(code, stays=True)
+    assert not search.on_the_step()
+    assert search.conviction.guilty is None
+    search.by_whole_runs()
+    assert search.conviction.guilty.source.endswith("# guilty")
+
+
+def test_a_changed_step_reaches_nothing_that_only_the_first_run_may(tmp_path):
+    (tmp_path / "out").mkdir()
+    log, later = tmp_path / "out/log", tmp_path / "out/later"
+    with socket.create_server(("127.0.0.1", 0)) as service, closing(Bench(tmp_path)) as bench:
+        settings = replace(bench.runner.settings, allow_write=(str(tmp_path / "out"),))
+        bench.runner.settings, bench.runner.cannot_fork = (
+            settings,
+            "its servers may not write there",
+        )
+        code = NET + source(f"""
+            import contextlib, ctypes, socket
+            log = open({str(log)!r}, "w", buffering=1)
+            service = socket.create_connection({service.getsockname()!r})
+            libc = ctypes.CDLL(None)
+            for batch in torch.randn(5, 4, 3):
+                log.write("step\\n")
+                with contextlib.suppress(OSError):
+                    service.send(b"step")
+                {STEP}
+                libc.creat({bytes(later)!r}, 0o600)
+                assert libc.socket(2, 1, 0) == -1
+            open({str(later)!r}, "w")
+        """)
+        assert settled_on_the_step(bench, code, error="inplace").fix is not None
+        connection = service.accept()[0]
+        assert connection.recv(100) == b"step"
+        connection.close()
+    assert (log.read_text(), later.exists()) == ("step\n", False)
+
+
+def test_a_changed_step_ends_at_an_effect_that_the_user_has_never_had(bench):
+    code = NET + source(f"""
+        for batch in torch.randn(5, 4, 3):
+            {STEP}
+            open("checkpoint", "w")
+            raise SystemError("this must not be reached")
+    """)
+    assert "made 1 more backward pass." in settled_on_the_step(bench, code).fix.checked
+
+
+@pytest.mark.slow
+def test_a_slow_program_is_started_once(tmp_path):
+    code = "import time\ntime.sleep(21)\n" + NET + LOOPS["loader workers"]
+    result = reduce_code(tmp_path, code, fix=True).result
+    assert result["guilty"]["source"].endswith("# guilty") and result["fix"]
+    runs = result["runs_by_purpose"]
+    assert (runs["original"], runs.get("experiment", 0)) == (1, 0)

@@ -1,0 +1,131 @@
+"""The search and its ranking, against a lab that runs nothing."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reducer.lab.change import Change
+from reducer.lab.effect import Effect, Harm, Standing, Value
+from reducer.lab.localise import Budget, localise, one_by_one
+from reducer.probe.wire.trace import Frame
+
+FAILS, CLEAN = Effect(False), Effect(True)
+AGREES, DEPARTS = (Effect(True, standing=each) for each in (Standing.AGREES, Standing.DEPARTS))
+HARMS = Effect(True, harm=Harm.GRADIENT_LOST)
+OTHER_LOSS, OTHER_GRADIENT = (Effect(True, first_changed=each) for each in Value)
+EFFECTS = [None, FAILS, CLEAN, AGREES, DEPARTS, HARMS, OTHER_LOSS, OTHER_GRADIENT]
+
+
+class FakeLab:
+    def __init__(self, width=1):
+        self.width, self.ran, self.planned = width, [], []
+
+    def change(self, line, effect, remedy="", **more):
+        self.planned.append(effect)
+        order = {"number": len(self.planned) - 1}
+        return Change((Frame("train.py", line, "", True),), "", order=order, remedy=remedy, **more)
+
+    def effects(self, changes):
+        assert 0 < len(changes) <= self.width
+        self.ran += changes
+        return [self.planned[change.order["number"]] for change in changes]
+
+    def localise(self, *rounds, budget=None):
+        return localise([[self.change(*each) for each in part] for part in rounds], self, budget)
+
+
+def guilty_line(located):
+    return located.guilty and located.guilty.change.blames[0].line
+
+
+@pytest.mark.parametrize("harm", Harm)
+def test_a_change_that_harms_convicts_nobody(harm):
+    located = FakeLab().localise([(1, Effect(True, harm=harm)), (2, FAILS)])
+    assert (located.guilty, located.tied, len(located.harmful)) == (None, [], 1)
+
+
+@pytest.mark.parametrize(
+    ("worse", "better"),
+    [
+        (HARMS, DEPARTS),
+        (DEPARTS, OTHER_GRADIENT),
+        (OTHER_GRADIENT, CLEAN),
+        (CLEAN, AGREES),
+        (Effect(True, learning=2), Effect(True, learning=3)),
+    ],
+)
+def test_the_cure_that_disturbs_less_wins_in_either_order(worse, better):
+    assert guilty_line(FakeLab().localise([(1, worse), (2, better)])) == 2
+    assert guilty_line(FakeLab().localise([(2, better), (1, worse)])) == 2
+
+
+def test_equal_cures_at_two_lines_convict_neither():
+    located = FakeLab().localise([(1, CLEAN), (2, CLEAN), (3, OTHER_LOSS)])
+    assert located.guilty is None
+    assert [cure.change.blames[0].line for cure in located.tied] == [1, 2]
+
+
+def test_a_later_round_is_tried_only_without_a_clean_cure():
+    lab = FakeLab()
+    assert guilty_line(lab.localise([(1, CLEAN), (1, AGREES)], [(2, AGREES)])) == 1
+    assert len(lab.ran) == 1
+    assert guilty_line(FakeLab().localise([(1, OTHER_LOSS)], [(2, CLEAN)])) == 2
+
+
+def test_a_line_that_was_left_untried_is_not_taken_to_be_innocent():
+    for located in (
+        FakeLab().localise([(1, CLEAN), (2, CLEAN)], budget=Budget(changes=1)),
+        FakeLab().localise([(1, CLEAN), (2, None)]),
+    ):
+        assert located.guilty is None
+        assert [change.blames[0].line for change in located.contenders] == [2]
+    assert guilty_line(FakeLab().localise([(1, None), (1, CLEAN)])) == 1
+
+
+def test_nothing_is_run_past_the_deadline():
+    lab = FakeLab()
+    assert lab.localise([(1, CLEAN)], budget=Budget(deadline=0)).guilty is None
+    assert not lab.ran
+
+
+def test_another_fix_that_computes_something_else_is_a_rival():
+    def rivals(first):
+        located = FakeLab().localise([(1, first, "write out of place"), (1, CLEAN, "clone")])
+        return [cure.change.remedy for cure in located.rivals(located.guilty)]
+
+    assert rivals(OTHER_LOSS) == rivals(DEPARTS) == ["write out of place"]
+    assert rivals(OTHER_GRADIENT) == rivals(HARMS) == []
+
+
+def test_a_change_that_moves_the_failure_is_followed_and_keeps_its_line():
+    lab = FakeLab()
+    first = lab.change(1, FAILS)
+
+    def follow(change, effect):
+        return [lab.change(5, CLEAN, earlier=(change,))] if change is first else []
+
+    cure = localise([[first]], lab, follow=follow).guilty
+    assert (cure.change.first, cure.change.line) == (first, ("train.py", 1))
+
+
+def test_changes_one_by_one_are_not_even_proposed_after_a_cure():
+    lab = FakeLab()
+    changes = (lab.change(line, effect) for line, effect in enumerate([FAILS, CLEAN, CLEAN]))
+    assert guilty_line(localise(one_by_one(changes), lab)) == 1
+    assert len(lab.planned) == 2
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(st.integers(1, 4), st.sampled_from(EFFECTS)), max_size=6), max_size=3
+    ),
+    st.integers(2, 5),
+    st.integers(0, 12),
+)
+def test_the_answer_is_the_same_however_many_run_at_once(rounds, width, most):
+    def answer(lab):
+        located = lab.localise(*rounds, budget=Budget(most))
+        numbers = [change.order["number"] for change in (*located.tried, *located.contenders)]
+        return guilty_line(located), numbers
+
+    assert answer(FakeLab(width)) == answer(FakeLab(1))
