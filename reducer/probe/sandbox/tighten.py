@@ -120,7 +120,13 @@ def as_a_copy(request: Request, on_effect: Callable[[str], None]) -> None:
     _end_helpers()
     _close_what_leads_outside(place)
     writable = tuple(path for path in place.writable if path not in place.withheld)
-    place = replace(place, writable=writable, network=False, reaches_services=False)
+    # A folder that may really be written shows through the private view around it.
+    views = tuple(
+        view
+        for view in place.views
+        if not any(is_within(path, view) or is_within(view, path) for path in place.withheld)
+    )
+    place = replace(place, writable=writable, views=views, network=False, reaches_services=False)
     guard.narrow(place, on_effect)
     confine.restrict_run(replace(place, uses_ports=False))
     _refuse_new_sockets()
