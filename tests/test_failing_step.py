@@ -39,16 +39,18 @@ LOOPS = {
     "a trainer that is torn down": f"""
         class Trainer:
             def run_step(self, batch):
+                self.log.append(len(batch))
                 {STEP}
             def advance(self):
                 self.run_step(self.batches.pop())
             def fit(self):
-                self.batches = list(torch.randn(5, 4, 3))
+                self.batches, self.log = list(torch.randn(5, 4, 3)), []
                 try:
                     while True:
                         self.advance()
                 finally:
-                    self.batches = None
+                    self.batches = self.log = None
+                    net.double()
         Trainer().fit()
     """,
     "an error that is raised again as another": f"""

@@ -86,7 +86,7 @@ def _unchanged(compared: Compared, scope: Scope) -> str:
     parts = [_first(compared.losses, "loss", "losses")] if compared.losses else []
     if compared.steps:
         parts.append("each parameter's gradient in " + _first(compared.steps, "step", "steps"))
-    other = "the unchanged step" if scope is Scope.STEP else "the original"
+    other = "the step as it was" if scope is Scope.STEP else "the original"
     return f"Unchanged from {other}: {' and '.join(parts)}." if parts else ""
 
 

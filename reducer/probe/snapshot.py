@@ -101,6 +101,7 @@ class Snapshot:
         self,
         roots: Iterable[Any],
         with_weights: bool = False,
+        copies_values: bool = True,
         follows: Callable[[Any], bool] = is_the_programs,
     ) -> None:
         self._follows = follows
@@ -116,7 +117,9 @@ class Snapshot:
         # What an optimizer or a moving average keeps has the shape of a weight.
         shapes = {weight.shape for weight in self.weights} if with_weights else set()
         self.tensors = [
-            SavedTensor(tensor, tensor.numel() <= LARGEST_DATA or tensor.shape in shapes)
+            SavedTensor(
+                tensor, copies_values and (tensor.numel() <= LARGEST_DATA or tensor.shape in shapes)
+            )
             for tensor in self._found_tensors
             if with_weights or not tensor.requires_grad
         ]

@@ -20,13 +20,8 @@ def _before_backward(roots: steps.Roots) -> None:
     global step_seconds
     now = time.monotonic()
     step_seconds, _began[0] = now - _began[0] if _began[0] else 0.0, now
-    found = []
-    frame: Any = sys._getframe(1)
-    while frame is not None:
-        if loops.around(frame.f_code, frame.f_lineno)[1]:
-            found.append(loops.Position(frame, frame.f_lineno))
-        frame = frame.f_back
-    last_pass[:] = found[::-1]
+    positions = loops.positions_from(sys._getframe(1))
+    last_pass[:] = [each for each in positions if loops.around(each.frame.f_code, each.line)[1]]
 
 
 def _save_generators(*_: Any) -> None:

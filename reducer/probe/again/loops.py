@@ -27,6 +27,15 @@ class Position(NamedTuple):
     line: int
 
 
+def positions_from(frame: types.FrameType | None) -> list[Position]:
+    """Of a running frame and its callers, the outermost first."""
+    found = []
+    while frame is not None:
+        found.append(Position(frame, frame.f_lineno))
+        frame = frame.f_back
+    return found[::-1]
+
+
 @functools.lru_cache(maxsize=64)
 def _parsed(source: str) -> ast.Module:
     return ast.parse(source)
@@ -187,10 +196,7 @@ def guesses(failure: list[Position], last_pass: list[Position]) -> list[Step]:
     functions = [function for function in _functions_in_a_loop(failure) if function.trains]
     others = [loop for loop in loops if loop not in training]
     innermost_first = training[::-1]
-    # A trainer's loop may call something that fetches a batch, which cannot be done again.
-    return [
-        *innermost_first[:1],
-        *functions[:MOST_OF_A_KIND],
-        *innermost_first[1:MOST_OF_A_KIND],
-        *others[:MOST_OF_A_KIND],
-    ]
+    # A trainer's loop only calls the step, with something that fetches a batch.
+    first = [loop for loop in innermost_first[:1] if loop.trains]
+    outer = innermost_first[len(first) : MOST_OF_A_KIND]
+    return [*first, *functions[:MOST_OF_A_KIND], *outer, *others[:MOST_OF_A_KIND]]

@@ -14,7 +14,7 @@ from ..sandbox import tighten
 from ..watch import alarms
 from ..wire import dumps
 from ..wire.again import ANSWERS, ORDERS, STAYS, Repeat, Repeated
-from . import before, loops, watchers
+from . import before, loops, unwinding, watchers
 
 FEWEST_STEPS = 6  # A run that is shorter than this many steps may as well be made whole.
 
@@ -25,17 +25,27 @@ def start() -> None:
     global _began
     _began = time.monotonic()
     before.start()
-    imports.when_imported("torch", lambda _: watchers.remember_their_start())
+    unwinding.start()
+    imports.when_imported("torch", _install)
+
+
+def _install(torch: Any) -> None:
+    watchers.remember_their_start()
+    if alarms.has_recorder():
+        alarms.recorder().on_error = _on_error
+
+
+def _on_error(error: BaseException) -> None:
+    if _is_slow() and session.wanted(error) is not None:
+        with contextlib.suppress(Exception):  # It must not become the program's.
+            unwinding.follow(error)
 
 
 def _failed_at(error: BaseException | None) -> list[loops.Position]:
     """An error may have been caught outside the loop, and raised again as another."""
     found: dict[int, loops.Position] = {}
     if error is None:  # A watcher is ringing, or the program has ended.
-        frame: Any = sys._getframe()
-        while frame is not None:
-            found = {id(frame): loops.Position(frame, frame.f_lineno), **found}
-            frame = frame.f_back
+        found = {id(each.frame): each for each in loops.positions_from(sys._getframe())}
     for link in errors.chain(error):
         trace = link.__traceback__
         while trace is not None:
@@ -45,12 +55,16 @@ def _failed_at(error: BaseException | None) -> list[loops.Position]:
     return list(found.values()) if is_in_a_loop or error is not None else []
 
 
+def _is_slow() -> bool:
+    seconds, least = time.monotonic() - _began, session.request.job.stays_after
+    if not least:
+        return least is not None
+    return seconds > max(least, FEWEST_STEPS * before.step_seconds)
+
+
 def _is_worth_it() -> bool:
-    seconds = time.monotonic() - _began
-    least = session.request.job.stays_after or 0
     has_failed = session.ending_error is not None or bool(session.findings.alarms)
-    is_slow = seconds > least and (not least or seconds > FEWEST_STEPS * before.step_seconds)
-    return has_failed and is_slow and alarms.has_recorder() and not alarms.recorder().problem
+    return has_failed and _is_slow() and alarms.has_recorder() and not alarms.recorder().problem
 
 
 def _is_one_of_several_ranks() -> bool:
@@ -99,6 +113,8 @@ def _answers_to(orders: Iterable[Repeat], guesses: list[loops.Step]) -> Iterator
                 listener = effects.listener(order.job, first.place.caches, session.stop_the_step)
                 tighten.as_a_copy(first, listener)
                 gc.enable()
+                with alarms.recorder().paused():
+                    unwinding.undo_teardown(list(errors.chain(session.ending_error)))
                 repeater = Repeater(guesses, first.job.watch)
             yield repeater.answer(order)
     except Exception as error:

@@ -99,6 +99,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.glances: dict[
             str, Callable[..., None]
         ] = {}  # by name: told of a call, recorded or not
+        self.on_error: Callable[[BaseException], None] | None = (
+            None  # the first time that it is seen
+        )
         self.missing_gradient: Event | None = None  # the latest read of a `.grad` that was None
         self.job, self.nodes, self.stop, self.stop_at = job, nodes, stop, job.stop_at
         self.ledger, self.modules = Ledger(job.contents), Modules()
@@ -236,6 +239,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def note_error(self, error: BaseException, event: Event, taken: list[Any]) -> None:
         if not hasattr(error, errors.CALL):
             setattr(error, errors.CALL, FailedCall(event, taken))
+            if self.on_error is not None:
+                self.on_error(error)
         self.keep(event)
 
     def give_up(self) -> None:
