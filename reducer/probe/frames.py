@@ -29,6 +29,7 @@ CELL = re.compile(r"ipykernel_\d+|<ipython-input")
 
 root = cwd = ""  # Without a root, the program is recorded where it lies.
 libraries: dict[str, str] = {}  # path within site-packages: absolute path
+callers: Stack = ()  # of a step that is run again, whose own frames end with it
 _places: dict[str, tuple[str, bool] | None] = {}
 
 
@@ -81,18 +82,18 @@ def current_stack(frame: FrameType | None) -> Stack:
     while frame is not None:
         entries.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
         frame = frame.f_back
-    return stack_of(entries)
+    return stack_of(entries) + callers
 
 
 def raised_stack(traceback: TracebackType | None) -> Stack:
     # A traceback starts where the error was caught; in a worker the callers matter too.
-    callers = current_stack(traceback.tb_frame.f_back) if traceback else ()
+    outer = current_stack(traceback.tb_frame.f_back) if traceback else ()
     entries = []
     while traceback is not None:
         code = traceback.tb_frame.f_code
         entries.append((code.co_filename, traceback.tb_lineno, code.co_name))
         traceback = traceback.tb_next
-    return stack_of(reversed(entries)) + callers
+    return stack_of(reversed(entries)) + outer
 
 
 def stack_of(entries: Iterable[tuple[str, int, str]]) -> Stack:

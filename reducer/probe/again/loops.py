@@ -99,7 +99,9 @@ class _ToRunAgain(ast.NodeTransformer):
 class Step:
     """A guess at the step: the body of a loop, or of a function that a loop calls."""
 
-    def __init__(self, frame: types.FrameType, function: Any, block: Any) -> None:
+    def __init__(self, stack: list[Position], function: Any, block: Any) -> None:
+        frame = stack[-1].frame
+        self.callers = [(each.f_code, line) for each, line in reversed(stack[:-1])]
         self.code, self.globals = frame.f_code, frame.f_globals
         self.variables = {} if function is None else dict(frame.f_locals)
         self.is_a_function, self.is_at_top = block is function, function is None
@@ -168,18 +170,18 @@ def _statement(text: str, place: Any) -> ast.stmt:
 
 
 def _loops_at(positions: list[Position]) -> Iterator[Step]:
-    for frame, line in positions:
+    for depth, (frame, line) in enumerate(positions, 1):
         function, loops = around(frame.f_code, line)
-        yield from (Step(frame, function, loop) for loop in loops)
+        yield from (Step(positions[:depth], function, loop) for loop in loops)
 
 
 def _functions_in_a_loop(positions: list[Position]) -> Iterator[Step]:
     """Those that hold the loop would run the set-up again too."""
     is_in_a_loop = False
-    for frame, line in positions:
+    for depth, (frame, line) in enumerate(positions, 1):
         function, loops = around(frame.f_code, line)
         if is_in_a_loop and function is not None and not loops:
-            yield Step(frame, function, function)
+            yield Step(positions[:depth], function, function)
         is_in_a_loop |= bool(loops)
 
 

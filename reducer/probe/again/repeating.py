@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import difflib
 import os
 import sys
 import threading
+import tokenize
 from dataclasses import replace
 from typing import Any, Iterator
 
@@ -37,6 +39,18 @@ def _file_of(path: str) -> str:
     return frames.libraries.get(path) or os.path.normpath(os.path.join(frames.cwd, path))
 
 
+def _moved(filename: str, line: int, sources: dict[str, str]) -> int:
+    """Where a line is in the edited file."""
+    if filename not in sources:
+        return line
+    with tokenize.open(filename) as file:
+        matcher = difflib.SequenceMatcher(
+            None, file.read().split("\n"), sources[filename].split("\n")
+        )
+    blocks = matcher.get_matching_blocks()
+    return next((line - old + new for old, new, size in blocks if old < line <= old + size), line)
+
+
 class Repeater:
     """Holds the saved state. It is made once the process is confined."""
 
@@ -64,6 +78,10 @@ class Repeater:
         """In a new thread, which is outside every mode and block that the failure was in."""
         answer = Repeated(guesses=len(self.guesses))
         sources = {_file_of(path): source for path, source in order.sources.items()}
+        frames.callers = frames.stack_of(
+            (code.co_filename, _moved(code.co_filename, line, sources), code.co_name)
+            for code, line in self.guesses[order.guess].callers
+        )
         with patches.swapped(sources) as is_swapped:
             if is_swapped:
                 thread = threading.Thread(target=self._run, args=(order, answer), daemon=True)

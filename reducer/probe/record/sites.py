@@ -88,4 +88,6 @@ def _describe(parts: list[list[FrameType]]) -> Known:
         builds_a_loss = (code.co_filename, code.co_name) == (LOSSES, "__init__")
         if builds_a_loss or code.co_filename.startswith(UTILITIES):
             through = getattr(code, "co_qualname", code.co_name)
-    return Known(Site(stack, through), next(depths, -1), [it.f_code for it in every])
+    return Known(
+        Site(stack + frames.callers, through), next(depths, -1), [it.f_code for it in every]
+    )
