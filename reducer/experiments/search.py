@@ -1,7 +1,7 @@
 """Experiment on a failing program: on its failing step where that is at hand, else on whole runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from reducer import symptoms
@@ -76,6 +76,7 @@ class Search:
         )
         self.whole = FailureLab(self.failure, WholeRuns(runner, observation, scope))
         self.located = Located()
+        self.may_try: Callable[[Change], bool] = lambda change: True
         self.why_not_the_step = "its failing step cannot be run again by itself"
         self._of_the_step: dict[object, Effect] = {}
         self._rounds: list[list[Change]] | None = None
@@ -96,9 +97,8 @@ class Search:
 
     def _localise(self, lab: Lab, looks_in: FailureLab, budget: Budget) -> None:
         if self._rounds is None:
-            self._rounds = in_rounds(
-                self.scene, changes_for(replace(self.scene, run=looks_in.look))
-            )
+            changes = changes_for(replace(self.scene, run=looks_in.look))
+            self._rounds = in_rounds(self.scene, filter(self.may_try, changes))
         self.located = localise(self._rounds, lab, budget, self._follow_ups)
 
     def on_the_step(self) -> bool:

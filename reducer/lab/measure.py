@@ -91,7 +91,7 @@ class _Differences:
 
     compared: Compared
     first: Value | None
-    parameters: set[int]  # with a gradient that differs
+    alike: set[int]  # parameters whose gradients were compared, and are the same
 
 
 def _differences(
@@ -114,7 +114,8 @@ def _differences(
     ]
     first = (Value.LOSS if min(moments)[1] else Value.GRADIENT) if moments else None
     compared = Compared(len(passes), len({each.turn for each in shared}))
-    return _Differences(compared, first, {each.parameter for each in unlike})
+    alike = {each.parameter for each in shared} - {each.parameter for each in unlike}
+    return _Differences(compared, first, alike)
 
 
 def _reached(passes: Iterable[Pass]) -> set[int]:
@@ -244,7 +245,7 @@ class Yardstick:
         if run.steps:  # What no optimizer holds has learned nothing before, either.
             lost &= {each.parameter for each in run.applied}
         beside = self._beside_the_reference(run, most_steps=1)
-        return lost & beside.parameters if beside and beside.compared.steps else lost
+        return lost - beside.alike if beside else lost
 
     def _only_zeros(self, run: Training) -> bool:
         """Whether a parameter that learned is now reached, but gets nothing in any step."""

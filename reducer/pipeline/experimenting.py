@@ -1,19 +1,13 @@
 """The stage that finds the guilty line: when its runs are made, and what the user is told of them."""
 
 import time
-from dataclasses import replace
 
 from reducer.experiments.conviction import line_of
-from reducer.experiments.scene import Scene
 from reducer.experiments.search import Search
 from reducer.grammar import counted
-from reducer.lab.effect import Scope
 from reducer.pipeline.request import Request
-from reducer.probe.wire.trace import Stack
-from reducer.program.program import Program
 from reducer.progress import Progress
-from reducer.result import Conviction, Line
-from reducer.search.oracle import Oracle
+from reducer.result import Conviction
 
 
 def _duration(seconds: float) -> str:
@@ -68,29 +62,3 @@ class Experimenting:
                 f"left untried: {counted(len(untried), 'change')} for {', '.join(lines)}; {why}"
             )
         return self.search.conviction
-
-
-def on_recorded_calls(oracle: Oracle, flat: Program, deadline: float | None) -> Conviction:
-    """The calls are a program too, each of whose lines stands for one of the recorded program's."""
-    job = replace(oracle.job(), level="calls", contents=True)
-    outcome = oracle.runner.run(flat, job, "record")
-    wanted, recorded = oracle.signature.wanted, oracle.signature.finding
-    finding = wanted.find(outcome) if recorded.alarm is None else None
-    if finding is None:
-        return Conviction()
-    observation = replace(oracle.observation, finding=finding, seconds=outcome.seconds)
-    search = Search(oracle.runner, observation, flat, wanted, deadline, Scope.CALLS)
-    search.by_whole_runs()
-    found, scene = search.conviction, Scene(recorded, oracle.original)
-    frames = (
-        site.stack[at:] for site in reversed(recorded.trace.sites) for at in range(len(site.stack))
-    )
-    stacks: dict[str, Stack] = {line_of(scene, stack).origin: stack for stack in frames}
-
-    def as_recorded(line: Line | None) -> Line | None:
-        stack = stacks.get(line.origin) if line else None
-        return line_of(scene, stack, line.evidence) if line and stack else None
-
-    if guilty := as_recorded(found.guilty):
-        return Conviction(guilty, advice=found.advice, stack=stacks[guilty.origin])
-    return Conviction(suspects=tuple(filter(None, map(as_recorded, found.suspects))))

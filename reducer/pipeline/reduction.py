@@ -10,10 +10,11 @@ from reducer.errors import NoFailure
 from reducer.experiments.search import Search
 from reducer.pipeline import shrunk
 from reducer.pipeline.conclusion import Explained, Shown
-from reducer.pipeline.experimenting import Experimenting, on_recorded_calls
+from reducer.pipeline.experimenting import Experimenting
 from reducer.pipeline.explanation import explain
 from reducer.pipeline.facts import facts_of
 from reducer.pipeline.first_run import FirstRun
+from reducer.pipeline.recorded_calls import on_recorded_calls
 from reducer.pipeline.shrinking import Shrinking
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
@@ -115,10 +116,10 @@ class Reduction:
             finding, self.state.original, self.request.wanted, self.state.request["--match"]
         )
 
-    def _on_flat(self, flat: Program) -> None:
+    def _on_flat(self) -> None:
         if self.input.recording is not None and self.state.conviction is None:
             self.ui.stage("experimenting")
-            found = on_recorded_calls(self.oracle, flat, self.request.deadline)
+            found = on_recorded_calls(self.shrinking.descent, self.request.deadline)
             self.state = replace(self.state, conviction=found)
             self.ui.convicted(found)
 

@@ -44,7 +44,7 @@ class Shrinking:
         self.oracle, self.choices, self.ui = oracle, choices, oracle.ui
         self.descent = Descent(oracle, program, facts_of(oracle), self.ui)
         self.checkpoints = Checkpoints(self.descent, save)
-        self.on_flat: Callable[[Program], None] = lambda flat: None  # of a recording's calls
+        self.on_flat: Callable[[], None] = lambda: None  # once a recording's calls are a program
 
     def run(self) -> None:
         descent, oracle = self.descent, self.oracle
@@ -102,7 +102,7 @@ class Shrinking:
                 "the recorded calls do not fail here; try the torch and device that they were recorded on",
                 "differs",
             )
-        self.on_flat(self.descent.current)
+        self.on_flat()
         self.ui.stage("shrinking")
         self.descent.back_out_to(self.descent.current)
         self.checkpoints.confirmed = [self.descent.current]

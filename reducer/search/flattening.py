@@ -60,6 +60,15 @@ def try_flat(descent: Descent, recorded: Finding | None, keep: Iterable[str]) ->
     return descent.current is not base
 
 
+def all_calls(descent: Descent, recorded: Finding) -> Program | None:
+    """Every call of the trace, with its recorded values. Less would hide what a change harms."""
+    marked = filter(None, map(recorded.trace.marked, recorded.trace.marks))
+    with descent.guarded(NAME):
+        plan = plans.everything(recorded.trace, frozenset(marked))
+        return _Flattening(descent, recorded, ()).program(plan)
+    return None
+
+
 class _Flattening:
     def __init__(self, descent: Descent, finding: Finding, keep: Iterable[str]) -> None:
         self.descent, self.finding, self.base = descent, finding, descent.current
