@@ -67,7 +67,9 @@ def main():
         with TemporaryDirectory() as folder:
             Path(folder, "train.py").write_text(PROGRAM.format(**sizes))
             with peak_memory() as plain_peak:
-                plain = subprocess.run([sys.executable, "train.py"], cwd=folder, capture_output=True)
+                plain = subprocess.run(
+                    [sys.executable, "train.py"], cwd=folder, capture_output=True
+                )
             with peak_memory() as peak:
                 result = reducer.reduce("train.py", cwd=folder, error="inplace")
         step, experiment = median(list(map(float, plain.stdout.split()))), median(tries)

@@ -293,3 +293,11 @@ class Bench:
     def reduced(self, code, **options):
         search = self.search(code, **options)
         return search.oracle.rendered(search.descent.best).code
+
+
+def first_named(conviction):
+    return conviction.guilty or conviction.suspects[0]
+
+
+def all_advice(conviction):
+    return f"{conviction.advice} {first_named(conviction).evidence}"

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 from failures import HEAD
-from helpers import ROOT, reduce_code, run_alone, source
+from helpers import ROOT, all_advice, reduce_code, run_alone, source
 
 from reducer import NoFailure
 
@@ -198,7 +198,7 @@ def test_a_nan_that_no_harmful_input_explains(bench, line, said, advice):
     search = bench.search(training(line), check="nan")
     diagnosis = search.oracle.signature.diagnosis
     assert said in " ".join(it.text for it in diagnosis.steps)
-    assert advice in bench.conviction(training(line), check="nan").advice
+    assert advice in all_advice(bench.conviction(training(line), check="nan"))
     assert search.descent.best.is_flat
 
 

@@ -81,7 +81,7 @@ def test_the_step_alone_gives_the_line_and_the_fix(confined, name):
     assert "The whole program was not run" in found.fix.checked
 
 
-def test_the_step_draws_the_numbers_on_which_it_failed(bench):
+def test_a_late_nan_is_recorded_and_cured_on_the_numbers_that_were_drawn(bench):
     code = HEAD + source("""
         weight = nn.Parameter(torch.ones(50))
         optimizer = torch.optim.SGD([weight], 1e-3)
@@ -91,7 +91,15 @@ def test_the_step_draws_the_numbers_on_which_it_failed(bench):
             (weight * rare).sqrt().sum().backward()  # guilty
             optimizer.step()
     """)
+    whole = bench.oracle(code, check="nan").observation.finding
+    second_runs = bench.runner.log.by_purpose["record"]
+    again = bench.oracle(code, check="nan", stays=True).observation.finding
+    assert (again.message, again.trace.marked("raised").step) == (
+        whole.message,
+        whole.trace.marked("raised").step,
+    )
     assert settled_on_the_step(bench, code, check="nan").guilty.source.endswith("# guilty")
+    assert bench.runner.log.by_purpose["record"] == second_runs
 
 
 def test_a_change_in_the_set_up_is_left_to_whole_runs(bench):
@@ -168,3 +176,38 @@ def test_a_slow_program_is_started_once(tmp_path):
     assert result["guilty"]["source"].endswith("# guilty") and result["fix"]
     runs = result["runs_by_purpose"]
     assert (runs["original"], runs.get("experiment", 0)) == (1, 0)
+
+
+def test_a_function_that_has_returned_is_not_kept_alive(bench):
+    code = HEAD + source("""
+        def train():
+            log = open("losses", "w")
+            for step in range(2):
+                torch.ones(1, requires_grad=True).backward()
+                log.write("1")
+        train()
+        assert open("losses").read() == "11"
+    """)
+    outcome = bench.run(code, level="calls", watch=("steps",), stays_after=0)
+    assert outcome.passed, outcome.stderr
+
+
+def test_a_branch_that_the_step_does_not_take_is_left_to_whole_runs(bench):
+    code = NET + source("""
+        for step in range(3):
+            if step == 0:
+                target = net.layer(torch.ones(3)).tanh()
+            (net.layer(torch.zeros(3)) - target).square().sum().backward()
+    """)
+    search = bench.experiments(code, stays=True)
+    assert not search.on_the_step()
+    assert search.located.contenders
+
+
+def test_a_thread_that_may_really_write_prevents_a_changed_step(tmp_path):
+    code = NET + "import threading, time\nthreading.Thread(target=time.sleep, args=[99]).start()\n"
+    with closing(Bench(tmp_path)) as bench:
+        bench.runner.settings = replace(bench.runner.settings, allow_write=(str(tmp_path),))
+        search = bench.experiments(code + LOOPS["loader workers"], stays=True)
+        assert not search.on_the_step()
+    assert "other threads" in search.why_not_the_step

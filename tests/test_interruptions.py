@@ -187,16 +187,52 @@ def test_a_result_that_was_not_run_says_so(tmp_path, monkeypatch):
     assert "verify" not in result.runs_by_purpose
 
 
-@pytest.mark.parametrize(("max_time", "first"), [(None, "shrinking"), (600, "experimenting")])
-def test_max_time_does_not_cost_a_slow_program_its_experiment(
-    tmp_path, monkeypatch, max_time, first
+IN_THE_SET_UP = """
+    import torch
+    act = torch.nn.ReLU(inplace=True)
+    act(torch.ones(1, requires_grad=True).exp()).backward()
+"""
+
+
+@pytest.mark.parametrize(("max_time", "is_late"), [(None, True), (600, False)])
+def test_whole_runs_of_a_slow_program_come_last_unless_time_may_run_out(
+    tmp_path, monkeypatch, max_time, is_late
 ):
-    monkeypatch.setattr("reducer.pipeline.reduction.QUICK_ORIGINAL", 0)
-    write(tmp_path, {"failing.py": PLAIN})
+    monkeypatch.setattr("reducer.experiments.search.SLOW", 0)
+    write(tmp_path, {"failing.py": IN_THE_SET_UP})
     stages, progress = [], Progress()
     progress.stage = stages.append
-    reducer.reduce("failing.py", cwd=tmp_path, max_time=max_time, _progress=progress)
-    assert min("shrinking", "experimenting", key=stages.index) == first
+    result = reducer.reduce("failing.py", cwd=tmp_path, max_time=max_time, _progress=progress)
+    assert (stages.index("experimenting on whole runs") > stages.index("shrinking")) == is_late
+    assert result.fix and any("Each run takes about" in notice for notice in result.notices)
+
+
+def test_an_interrupted_comparison_goes_on_from_its_slow_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("reducer.runner.saved_runs.SHORTEST", 0)
+    code = (
+        "import torch\nw = torch.ones(2, requires_grad=True)\n(w * {}).square().sum().backward()\n"
+    )
+    write(tmp_path, {"new.py": code.format(3), "old.py": code.format(2)})
+    options = {"cwd": tmp_path, "against": "python old.py", "output": "out.py"}
+
+    def interrupt(stage):
+        if stage == "experimenting":
+            raise KeyboardInterrupt
+
+    progress = Progress()
+    progress.stage = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        reducer.reduce("new.py", _progress=progress, **options)
+    (tmp_path / "old.py").touch()
+    result = reducer.reduce("new.py", resume=True, **options)
+    assert result.guilty.origin == "new.py:3"
+    assert result.runs_by_purpose["original"] == 1  # of the side whose file is newer
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "new.py",
+        "old.py",
+        "out.md",
+        "out.py",
+    ]
 
 
 def test_max_time_stops_a_first_run_that_does_not_end(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 from failures import HEAD
-from helpers import source
+from helpers import all_advice, source
 
 from reducer.errors import NoFailure
 
@@ -110,9 +110,9 @@ def test_values_that_have_grown_convict_no_line(bench):
         ),
     ],
 )
-def test_the_advice_fits_the_call_that_was_cured(bench, loss, advice):
+def test_the_advice_fits_the_call(bench, loss, advice):
     code = f"{HEAD}w = torch.ones(1, requires_grad=True)\n{loss}.backward()\n"
-    assert advice in bench.conviction(code, check="nan").advice
+    assert advice in all_advice(bench.conviction(code, check="nan"))
 
 
 def test_statistics_that_a_skipped_batch_has_spoilt_are_mentioned(bench):

@@ -22,7 +22,7 @@ USUAL = "loss_of(net(torch.randn(4, 3))).backward()"
 CASES = {
     "a divisor that it computes": ("nan", USUAL, """
         def loss_of(y):
-            counts = (y.detach() > 9).float().sum(1)
+            counts = (y.detach() > torch.tensor([[9], [-9], [-9], [-9]])).float().sum(1)
             return (y.sum(1) * counts / counts).mean()  # guilty
     """),
     "an infinity that becomes a NaN later": ("nan", USUAL, """
@@ -102,15 +102,15 @@ def test_its_own_line_is_guilty(bench, tmp_path, name):
 def test_it_is_innocent_of_a_divisor_that_it_is_given(bench, tmp_path):
     step = "scale = torch.zeros(3)  # guilty\n    loss_of(net(torch.randn(4, 3)), scale).backward()"
     code = driver(tmp_path, step, "def loss_of(y, scale):\n    return (y / scale).mean()\n")
-    assert bench.conviction(code, check="nan").guilty.source.endswith("# guilty")
+    found = bench.conviction(code, check="nan")
+    assert (found.guilty, [line.source[-8:] for line in found.suspects]) == (None, ["# guilty"])
 
 
 def test_it_is_innocent_of_a_batch_with_every_label_ignored(bench, tmp_path):
     step = "labels = torch.tensor([-100, -100])  # guilty\n    loss_of(net(torch.randn(2, 3)), labels).backward()"
     library = "def loss_of(y, labels):\n    return nn.functional.cross_entropy(y, labels, reduction='sum') / (labels >= 0).sum().float()\n"
-    assert bench.conviction(driver(tmp_path, step, library), check="nan").guilty.source.endswith(
-        "# guilty"
-    )
+    found = bench.conviction(driver(tmp_path, step, library), check="nan")
+    assert (found.guilty, [line.source[-8:] for line in found.suspects]) == (None, ["# guilty"])
 
 
 def test_an_optimizer_that_leaves_parameters_alone_is_no_all_clear(bench):

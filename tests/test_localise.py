@@ -82,6 +82,13 @@ def test_a_line_that_was_left_untried_is_not_taken_to_be_innocent():
     assert guilty_line(FakeLab().localise([(1, None), (1, CLEAN)])) == 1
 
 
+def test_what_is_settled_counts_when_nothing_more_may_be_run():
+    lab = FakeLab()
+    change = lab.change(1, CLEAN)
+    assert guilty_line(localise([[change]], lab, Budget(0), settled={change.key: CLEAN})) == 1
+    assert not lab.ran
+
+
 def test_nothing_is_run_past_the_deadline():
     lab = FakeLab()
     assert lab.localise([(1, CLEAN)], budget=Budget(deadline=0)).guilty is None

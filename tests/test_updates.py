@@ -2,7 +2,7 @@
 
 import pytest
 from failures import HEAD
-from helpers import added, reduce_code, run_alone, source
+from helpers import added, first_named, reduce_code, run_alone, source
 
 from reducer.errors import NoAnswer, NothingFound
 
@@ -87,7 +87,7 @@ def test_a_correct_loop_is_clear(bench, name):
 )  # fmt: skip
 def test_steps_that_are_skipped_for_ever(bench, loss, step):
     code = loop("scaler = torch.amp.GradScaler('cpu')", loss, step, steps=60)
-    assert bench.conviction(code, check="nan").guilty.source.startswith("loss = ")
+    assert first_named(bench.conviction(code, check="nan")).source.startswith("loss = ")
 
 
 DROPPING = "class Drop(nn.Module):\n    def forward(self, x):\n        return nn.functional.dropout(x)  # suspect"
@@ -151,7 +151,8 @@ def test_a_wrong_gradient_is_found_under_autocast_and_a_solver_is_not_accused(be
 
 def test_a_deprecation_is_a_warning_at_the_users_line(bench):
     code = HEAD + "torch.cuda.amp.GradScaler(enabled=False)\n"
-    assert bench.conviction(code, check="warning").guilty.origin == "failing.py:4"
+    found = bench.conviction(code, check="warning")
+    assert (found.guilty, found.suspects[0].origin) == (None, "failing.py:4")
 
 
 def test_a_warning_about_the_machine_is_no_finding(bench):

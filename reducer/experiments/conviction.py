@@ -53,10 +53,11 @@ def _besides(effect: Effect) -> str:
         return f", but {HARMS[effect.harm]}"
     if not effect.is_clean:
         return ", but other losses or gradients change"
-    is_all = effect.unchanged.is_all and effect.scope is Scope.PROGRAM
-    if is_all and (effect.unchanged.losses or effect.unchanged.steps):
+    if not effect.unchanged.is_all or effect.scope is not Scope.PROGRAM:
+        return ""
+    if effect.unchanged.steps:
         return ", and every earlier loss and gradient is unchanged"
-    return ""
+    return ", and every loss up to it is unchanged" if effect.unchanged.losses else ""
 
 
 def _evidence(cure: Cure) -> str:

@@ -1,8 +1,8 @@
 """Experiment on a failing program: on its failing step where that is at hand, else on whole runs."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from reducer import symptoms
 from reducer.experiments.conviction import conviction_of
@@ -12,7 +12,7 @@ from reducer.experiments.standard import in_rounds, standard_for
 from reducer.lab.change import Change
 from reducer.lab.effect import Effect, Scope
 from reducer.lab.failures import Failure, FailureLab
-from reducer.lab.localise import Budget, Lab, Located, localise
+from reducer.lab.localise import Budget, Located, localise
 from reducer.lab.reruns import StepRuns, WholeRuns
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
@@ -25,38 +25,6 @@ from reducer.trace.writes import overwriter
 
 MOST_EDITS = 6  # in one cure
 ROUNDS_OF_SLOW_RUNS = 4
-
-
-@dataclass
-class _AfterTheStep:
-    """Whole runs, for all that the step has not settled."""
-
-    whole: FailureLab
-    settled: dict[object, Effect]  # by the change's key
-
-    @property
-    def width(self) -> int:
-        return self.whole.width
-
-    def effects(self, changes: Sequence[Change]) -> list[Effect | None]:
-        if changes[0].key in self.settled:  # Nothing is run ahead, as it may not be needed.
-            return [self.settled[changes[0].key]]
-        new = [change for change in changes if change.key not in self.settled]
-        found = dict(zip((change.key for change in new), self.whole.effects(new), strict=True))
-        return [self.settled.get(change.key) or found[change.key] for change in changes]
-
-
-@dataclass
-class _Noting:
-    lab: FailureLab
-    effects_by_key: dict[object, Effect]
-    width = 1
-
-    def effects(self, changes: Sequence[Change]) -> list[Effect | None]:
-        found = self.lab.effects(changes)
-        pairs = zip(changes, found, strict=True)
-        self.effects_by_key |= {change.key: effect for change, effect in pairs if effect}
-        return found
 
 
 class Search:
@@ -95,11 +63,11 @@ class Search:
         """That whole runs of a slow program may take, with the unchanged one and the reference."""
         return (ROUNDS_OF_SLOW_RUNS + 2) * self.observation.seconds
 
-    def _localise(self, lab: Lab, looks_in: FailureLab, budget: Budget) -> None:
+    def _localise(self, lab: FailureLab, budget: Budget) -> None:
         if self._rounds is None:
-            changes = changes_for(replace(self.scene, run=looks_in.look))
+            changes = changes_for(replace(self.scene, run=lab.look))
             self._rounds = in_rounds(self.scene, filter(self.may_try, changes))
-        self.located = localise(self._rounds, lab, budget, self._follow_ups)
+        self.located = localise(self._rounds, lab, budget, self._follow_ups, self._of_the_step)
 
     def on_the_step(self) -> bool:
         """Whether whole runs could add nothing. The failed process is ended in any case."""
@@ -110,10 +78,10 @@ class Search:
         runs = StepRuns(self.runner, stayed, self.observation, program, source_of)
         lab = FailureLab(self.failure, runs)
         try:
-            self._localise(_Noting(lab, self._of_the_step), lab, Budget(deadline=self.deadline))
+            self._localise(lab, Budget(deadline=self.deadline))
         finally:
             self.runner.end_what_stays()
-        best = self.located.best
+        best, self._of_the_step = self.located.best, self.located.effects
         if runs.refusal or not lab.shows_failure:
             self.why_not_the_step = runs.refusal or "its step does not fail alike when run alone"
         elif self.located.contenders:
@@ -153,16 +121,16 @@ class Search:
         self.runner.end_what_stays()
         budget = Budget(deadline=self.deadline - self.observation.seconds)
         if self.is_slow:
-            budget.changes = len(self._of_the_step) + ROUNDS_OF_SLOW_RUNS * self.whole.rerun.width
-        self._localise(_AfterTheStep(self.whole, self._of_the_step), self.whole, budget)
-        if self.whole.shows_failure is False:
+            budget.changes = ROUNDS_OF_SLOW_RUNS * self.whole.rerun.width
+        self._localise(self.whole, budget)
+        if self.whole.shows_failure is False and not self.located.cures:
             self.located.untried.clear()  # No run could have told anything of them.
 
     def without_runs(self) -> None:
         """All that the step has not shown stays untried."""
         if not self.located.tried and not self.located.untried:
             self._rounds = in_rounds(self.scene, changes_for(self.scene))
-            self._localise(self.whole, self.whole, Budget(changes=0))
+            self._localise(self.whole, Budget(changes=0))
 
     def _follow_ups(self, change: Change, effect: Effect) -> Iterator[Change]:
         """An edit that moves the same failure elsewhere is made again there."""

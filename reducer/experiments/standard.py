@@ -19,7 +19,7 @@ SOUND_UNDER_A_CHECK = {
     "update": Sound.FIRST_LOSS,
 }
 # These keep every value, as an edit could. All other ways take a call's effect away.
-EXACT_WAYS = ("reconnected", "shaped as the first", "shaped as the second")
+EXACT_WAYS = ("reconnected", "derived for one", "shaped as the first", "shaped as the second")
 
 
 def _holds_an_old_graph(scene: Scene) -> bool:

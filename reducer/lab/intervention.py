@@ -14,6 +14,7 @@ class Intervention:
     call: Call
     way: str  # one of `probe.watch.without_cause.WAYS`
     from_pass: int = 0  # of backward; before it, the call is left alone
+    argument: int = 0  # for a way that changes only one
 
     def job(self, job: Job, original: Program, candidate: Program) -> Job:
         origins, frame = set(original.origins_of(self.call.stack)), self.call.stack[0]
@@ -33,4 +34,5 @@ class Intervention:
             culprit_is=self.way,
             culprit_lines=(*lines, *[f"{frame.path}:{frame.line}"] * (not frame.is_users)),
             culprit_from=self.from_pass,
+            culprit_argument=self.argument,
         )

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -83,6 +83,7 @@ class Located:
     harmful: list[Cure] = field(default_factory=list)
     tried: list[Change] = field(default_factory=list)
     untried: list[Untried] = field(default_factory=list)
+    effects: dict[object, Effect] = field(default_factory=dict)  # by the key of what was tried
 
     @property
     def best(self) -> Cure | None:
@@ -140,13 +141,15 @@ def localise(
     lab: Lab,
     budget: Budget | None = None,
     follow: Follow = _no_follow_ups,
+    settled: Mapping[object, Effect] | None = None,
 ) -> Located:
     """The changes of a round are equals, and all their lines get a turn.
 
     A later round is tried only while there is no clean cure. `follow` says how to go on from a
-    change that has only moved the failure. The result is the same however many run at once.
+    change that has only moved the failure. `settled` are effects from an earlier search, which
+    cost nothing. The result is the same however many run at once.
     """
-    search = _Search(lab, budget or Budget(), follow)
+    search = _Search(lab, budget or Budget(), follow, settled or {})
     for number, changes in enumerate(rounds):
         search.go_through(list(changes), number)
         if any(cure.effect.is_clean for cure in search.located.cures):
@@ -160,10 +163,10 @@ def one_by_one(changes: Iterable[Change]) -> Iterable[list[Change]]:
 
 
 class _Search:
-    def __init__(self, lab: Lab, budget: Budget, follow: Follow) -> None:
-        self.lab, self.budget, self.follow = lab, budget, follow
+    def __init__(self, lab: Lab, budget: Budget, follow: Follow, settled: Mapping[object, Effect]):
+        self.lab, self.budget, self.follow, self.settled = lab, budget, follow, settled
         self.located = Located()
-        self.known: dict[object, Effect | None] = {}
+        self.known: dict[object, Effect | None] = dict(settled)
 
     def go_through(self, waiting: list[Change], number: int) -> None:
         located = self.located
@@ -175,6 +178,7 @@ class _Search:
                 located.untried.append(Untried(change, number))
                 continue
             located.tried.append(change)
+            located.effects[change.key] = effect
             if effect.cures:
                 kept = located.harmful if effect.harm else located.cures
                 kept.append(Cure(change, effect, number))
@@ -183,9 +187,9 @@ class _Search:
 
     def _effect(self, waiting: list[Change]) -> Effect | None:
         """Of the first. Those after it are run beside it, in case they are needed."""
-        if self.budget.is_spent:
-            return None
         key = waiting[0].key
+        if key in self.settled or self.budget.is_spent:
+            return self.settled.get(key)
         if key not in self.known:
             new = {each.key: each for each in waiting if each.key not in self.known}
             batch = list(new.values())[: min(self.lab.width, self.budget.changes)]

@@ -113,7 +113,9 @@ def _differences(
         (each.number, True) for each in passes if not are_close(each.loss, losses[each.number])
     ]
     first = (Value.LOSS if min(moments)[1] else Value.GRADIENT) if moments else None
-    compared = Compared(len(passes), len({each.turn for each in shared}))
+    compared = Compared(
+        len(passes), len({each.turn for each in shared}), len(shared) == len(gradients)
+    )
     alike = {each.parameter for each in shared} - {each.parameter for each in unlike}
     return _Differences(compared, first, alike)
 
@@ -138,7 +140,7 @@ class Yardstick:
 
     def measured(self, effect: Effect, run: Training, was_stopped: bool = False) -> Effect:
         run = renumbered(run, self.unchanged)
-        earlier, later = self._of_the_sound(run), self._of_the_reference(run)
+        earlier, later = self._of_the_sound(run), self._beside_the_reference(run, self.vouches)
         since = (each for each in run.passes if each.number >= self.unchanged.ended - 1)
         standing = Standing.UNKNOWN
         if later and self._may_vouch_for(run) and (later.compared.losses or later.compared.steps):
@@ -182,32 +184,36 @@ class Yardstick:
             ]
         found = _differences(passes, gradients, twins, run)
         is_all = sound in (Sound.ALL, Sound.EARLIER_STEPS) and not unchanged.has_gap
-        return replace(found, compared=replace(found.compared, is_all=is_all))
+        return replace(
+            found, compared=replace(found.compared, is_all=is_all and found.compared.is_all)
+        )
 
-    def _beside_the_reference(self, run: Training, most_steps: float) -> _Differences | None:
+    def _end_of_the_step(self, reference: Training) -> float:
+        """The number of the first pass after the failing one, at a line that has run before."""
+        ended = self.unchanged.ended
+        known = {each.line for each in reference.passes if each.number <= ended}
+        later = (
+            each.number for each in reference.passes if each.number > ended and each.line in known
+        )
+        end = next(later, math.inf)
+        # Where gradients add up over several passes, the step ends when they are applied.
+        return max(
+            end, min((each.passes for each in reference.applied if each.passes > ended), default=0)
+        )
+
+    def _beside_the_reference(self, run: Training, vouches: Vouches) -> _Differences | None:
+        """A write that no longer reaches a buffer shows only in the steps that follow."""
         reference, ended = self.reference, self.unchanged.ended
-        if reference is None:
+        if reference is None or vouches is Vouches.NOTHING:
             return None
         has_stepped = reference.steps > self.unchanged.steps
         own, twins = (
             (reference.applied, run.applied) if has_stepped else (reference.filled, run.filled)
         )
-        firsts: dict[int, int] = {}
-        gradients = [
-            each
-            for each in own
-            if each.passes > ended
-            and each.turn - firsts.setdefault(each.parameter, each.turn) < most_steps
-        ]
+        ends = {Vouches.FIRST_LOSS: ended, Vouches.FIRST_STEP: self._end_of_the_step(reference)}
+        gradients = [each for each in own if ended < each.passes <= ends.get(vouches, math.inf)]
         passes = [each for each in reference.passes if each.number >= ended]
-        return _differences(passes if most_steps > 1 else passes[:1], gradients, twins, run)
-
-    def _of_the_reference(self, run: Training) -> _Differences | None:
-        # A write that no longer reaches a buffer shows only in the steps that follow.
-        steps = {Vouches.FIRST_LOSS: 0, Vouches.FIRST_STEP: 1, Vouches.ALL: math.inf}
-        return (
-            self._beside_the_reference(run, steps[self.vouches]) if self.vouches in steps else None
-        )
+        return _differences(passes if vouches is Vouches.ALL else passes[:1], gradients, twins, run)
 
     def _may_vouch_for(self, run: Training) -> bool:
         """The reference keeps every graph, so it says nothing of a change that keeps one."""
@@ -241,11 +247,19 @@ class Yardstick:
                 for passes in ([*self.unchanged.passes, *reference], run.passes)
             )
             if any(each.reached is not None for each in after):
-                lost |= _reached(before) - _reached(after)
-        if run.steps:  # What no optimizer holds has learned nothing before, either.
-            lost &= {each.parameter for each in run.applied}
-        beside = self._beside_the_reference(run, most_steps=1)
+                lost |= self._of_use(_reached(before) - _reached(after), start, run)
+        beside = self._beside_the_reference(run, Vouches.FIRST_STEP)
         return lost - beside.alike if beside else lost
+
+    def _of_use(self, parameters: set[int], number: int, run: Training) -> set[int]:
+        """Those whose gradient from that pass an optimizer applies within the same step."""
+        reference = self.reference
+        if reference is not None and reference.steps > self.unchanged.steps:
+            end = self._end_of_the_step(reference)
+            return parameters & {
+                each.parameter for each in reference.applied if number < each.passes <= end
+            }
+        return parameters & {each.parameter for each in run.applied} if run.steps else parameters
 
     def _only_zeros(self, run: Training) -> bool:
         """Whether a parameter that learned is now reached, but gets nothing in any step."""

@@ -14,7 +14,7 @@ from reducer.runner import machine
 from reducer.runner.outcome import Outcome
 from reducer.runner.runner import Runner
 from reducer.runner.stayed import Stayed
-from reducer.symptoms.checks import FIRST_PASSES
+from reducer.symptoms.checks import CHECKS, FIRST_PASSES
 from reducer.symptoms.observation import Observation
 
 PASSES_PAST_AN_ERROR, PASSES_PAST_AN_ALARM = 8, 12  # No watcher waits longer than that to ring.
@@ -138,20 +138,26 @@ class StepRuns:
         is_a_habit = observation.finding.symptom in HABITS
         self.repeat = Repeat(Job(), STEPS_FOR_A_HABIT if is_a_habit else STEPS_FOR_AN_ERROR)
         self.lines: dict[str, set[int]] = {}  # that the step runs
+        self.body = ("", 0, 0)
         self.guesses = 1
         self.refusal = ""
 
     def job(self) -> Job:
-        job = self.observation.stopping(Job(level="calls"))
+        job = self.observation.stopping(Job(level="calls", checks_to_stop=len(CHECKS)))
         return replace(job, past_failure=0, most_passes=MOST_PASSES_IN_STEPS, is_original=True)
 
     def _is_within(self, order: Order) -> bool:
-        def has_run(path: str, numbers: Sequence[int]) -> bool:
-            return not self.lines.get(path, set()).isdisjoint(numbers)
-
+        """An edit that moves a statement may reach past the line on which the step fails."""
         edits = hunks(order.program, self.program, self.source_of)
-        return all(has_run(path, [line]) for path, line in order.lines) and all(
-            has_run(hunk.path, hunk.old or [hunk.old.start - 1, hunk.old.start]) for hunk in edits
+        places = [(hunk.path, hunk.old or [hunk.old.start - 1, hunk.old.start]) for hunk in edits]
+        places += [(path, [line]) for path, line in order.lines]
+        unrun = [
+            (path, lines) for path, lines in places if self.lines.get(path, set()).isdisjoint(lines)
+        ]
+        own, first, last = self.body
+        return not unrun or (
+            len(unrun) < len(places)
+            and all(path == own and first <= lines[0] <= last for path, lines in unrun)
         )
 
     def _run(self, order: Order, notes_lines: bool = False) -> Outcome | None:
@@ -167,6 +173,7 @@ class StepRuns:
             return None
         if notes_lines:
             self.lines = {path: set(numbers) for path, numbers in answer.lines.items()}
+            self.body = answer.body
         status, stayed = int(answer.report.error is not None), self.stayed
         return Outcome(
             "exit", status, reports=[answer.report], cwd=str(stayed.cwd), root=str(stayed.root)

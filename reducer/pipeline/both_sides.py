@@ -47,7 +47,7 @@ class BothSides:
         ui.executions = lambda: log.count
         repository = None if self.against.commit is None else repository_of(request.folder)
         self.runner = self.input.runner(settings, cleanup, repository)
-        self.runner.saved_runs = outputs.saved_runs(request.identity())
+        self.runner.saved_runs = outputs.saved_runs(request)
         # Both sides get the same seeds and threads, whether they are forked or not.
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, machine.cores() // settings.jobs))
         variables = {"PYTHONHASHSEED": str(settings.seed), "OMP_NUM_THREADS": threads}
@@ -91,7 +91,7 @@ class BothSides:
         request, top = self.request, self.runner.repository
         assert top is not None
         self.checkout = checkout = Checkout.of(top, revision, self.runner.scratch)
-        self.runner.saved_runs = self.outputs.saved_runs((request.identity(), checkout.commit))
+        self.runner.saved_runs = self.outputs.saved_runs(request, checkout.commit)
         if this.command.startswith("python "):
             line = twins.in_a_copy_at(checkout, request.folder, this.command)
             self.commands = Commands(this.command, line)

@@ -43,7 +43,12 @@ def watched(
         if finding is None or _is_a_footnote(symptom.name, observer.wanted):
             continue
         alarm = finding.alarm
-        if alarm and finding.report.trace is None and not alarm.places and not found:
+        lacks_a_trace = alarm and finding.report.trace is None and not alarm.places and not found
+        if lacks_a_trace and (
+            recorded := observer.with_its_step(program, job, seen, finding, symptom.find)
+        ):
+            finding = recorded
+        elif alarm and lacks_a_trace:
             observer.ui.stage("running it again, to record the step that fails")
             again = replace(job, watch=(*observer.base.watch, *symptom.watch), checks_to_stop=1)
             seen = observer.run(program, replace(again, record_from=alarm.step), "record")

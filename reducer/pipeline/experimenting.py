@@ -51,7 +51,9 @@ class Experimenting:
             )
         search.by_whole_runs()
         if search.whole.shows_failure is False:
-            self.ui.notice("an unchanged copy of the program does not fail, so no change was tried")
+            self.ui.notice(
+                "an unchanged copy of the program does not fail, so whole runs can show nothing"
+            )
         return self._concluded("the time or the number of runs was used up")
 
     def _concluded(self, why: str) -> Conviction:

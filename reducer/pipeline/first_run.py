@@ -47,7 +47,7 @@ class FirstRun:
         resumed = self._resumed(resume)
         ui.stage("running the program")
         runner = self.runner = self.input.runner(request.settings, cleanup)
-        runner.saved_runs = outputs.saved_runs(request.identity())
+        runner.saved_runs = outputs.saved_runs(request)
         if request.settings.device is not None:
             check_device(runner, request.settings.device)
         values_to = outputs.keep_values_of(

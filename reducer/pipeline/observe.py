@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer import symptoms
-from reducer.pipeline import ranked, setup_problems
+from reducer.pipeline import ranked, recorded_again, setup_problems
 from reducer.probe.wire.job import Job
 from reducer.program.program import Program
 from reducer.progress import Progress
@@ -122,9 +122,34 @@ class Observer:
         seen = self.run(program, replace(job, may_skip=True), "original")
         finding = self.wanted.find(seen)
         if finding is not None and finding.report.skipped_to is not None:
+            if self._records_its_step(program, job, seen, finding):
+                return seen
             self.ui.stage("running it again, to record the step that fails")
             seen = self.run(program, replace(job, record_from=finding.report.skipped_to), "record")
         return seen
+
+    def _records_its_step(
+        self, program: Program, job: Job, seen: Outcome, finding: Finding
+    ) -> bool:
+        """If so, the trace is now in the run's report."""
+        report = finding.report
+        found = self.with_its_step(program, job, seen, finding, self.wanted.find)
+        if found is None or found.inner or report.error is None:
+            return False
+        report.trace, report.skipped_to = found.trace, None
+        report.error = replace(report.error, node=found.node)
+        return True
+
+    def with_its_step(
+        self,
+        program: Program,
+        job: Job,
+        seen: Outcome,
+        finding: Finding,
+        find: Callable[[Outcome], Finding | None],
+    ) -> Finding | None:
+        observation = self.observation(finding, seen, job)
+        return recorded_again.with_its_step(self.runner, program, observation, job.values_to, find)
 
     def observe(self, program: Program) -> Observation:
         job = replace(self.base, level="calls", contents=True)

@@ -15,6 +15,7 @@ from typing import IO
 from reducer.errors import InputError
 from reducer.files import remove_unfinished, take_lock, write_atomically
 from reducer.pipeline.earlier_results import digest, sealed, set_aside
+from reducer.pipeline.request import Request
 from reducer.pipeline.state import StateFiles
 from reducer.probe.literals import MASK
 from reducer.probe.wire.trace import VALUES_FILE
@@ -102,7 +103,8 @@ class Outputs:
             Path(self._lock.name).unlink(missing_ok=True)
             self._lock.close()
 
-    def saved_runs(self, identity: object) -> SavedRuns | None:
+    def saved_runs(self, request: Request, commit: str = "") -> SavedRuns | None:
+        identity = (request.identity(), replace(request.settings, jobs=0), commit)
         return SavedRuns(self.saved.slow_runs, self.folder, identity) if self.saved else None
 
     def refuse_inputs(self, inputs: Iterable[str | Path]) -> None:

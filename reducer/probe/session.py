@@ -34,7 +34,7 @@ instruments: Instruments | None = None
 _finishers: list[Callable[[Report], None]] = []  # each adds what it saw to the report
 _known_modules: set[str] = set()
 _reported_by: set[int] = set()
-_stays_in: dict[int, Callable[[int], None]] = {}  # by process
+_stays_in: dict[int, Callable[[int, bool], None]] = {}  # by process
 _exit_status = [0]
 _is_in_a_step = [False]
 
@@ -140,7 +140,7 @@ def _report_on_the_way_out() -> None:
 
     def on_exit() -> None:
         report(None)
-        stay_if_asked(_exit_status[0])
+        stay_if_asked(_exit_status[0], is_orderly=True)
 
     sys.excepthook = on_error
     atexit.register(on_exit)
@@ -248,12 +248,12 @@ def write_findings() -> None:
         print(f"reduce: the record could not be written: {error.strerror}", file=sys.stderr)
 
 
-def stay_if_asked(status: int) -> None:
+def stay_if_asked(status: int, is_orderly: bool = False) -> None:
     """The report is written. A process that stays for experiments does not come back from this."""
     stay = _stays_in.pop(os.getpid(), None)
     if stay is not None:
         with contextlib.suppress(Exception):  # Whole runs are still possible.
-            stay(status)
+            stay(status, is_orderly)
 
 
 @contextlib.contextmanager

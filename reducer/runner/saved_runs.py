@@ -21,19 +21,20 @@ from reducer.runner.outcome import Outcome
 FORMAT = 1
 SHORTEST = 10.0  # seconds; a quicker run is made again
 LARGEST = 1 << 30  # bytes that one run has left, likewise
+CHANGING = ("/proc/", "/sys/", "/dev/")
 
 
 @dataclass
 class Entry:
     format: int
     outcome: Outcome
-    digests: dict[str, str]  # of the user's files that it has read
+    digests: dict[str, str]  # of the files that it has read
 
 
 def _folders_of(job: Job) -> list[Path]:
-    """Where a run leaves its journals and its output."""
+    """Where a run leaves its journals, its output and its large tensors."""
     orders = (json.loads(order) for order in (job.journal, job.ranks) if order)
-    named = [*(order["folder"] for order in orders), job.output_to]
+    named = [*(order["folder"] for order in orders), job.output_to, job.values_to]
     return [Path(folder) for folder in dict.fromkeys(named) if folder]
 
 
@@ -51,7 +52,7 @@ class SavedRuns:
 
     def place_for(self, program: Program, job: Job) -> Path:
         """A run that is asked for twice is meant to be made twice."""
-        untimed = dumps(replace(job, timeout=None, stop_after=None, values_to=""))
+        untimed = dumps(replace(job, timeout=None, stop_after=None))
         for number, folder in enumerate(_folders_of(job)):
             untimed = untimed.replace(str(folder), str(number))
         patches = {path: text.string for path, text in program.patches.items()}
@@ -68,7 +69,9 @@ class SavedRuns:
             return None
         outcome, digests = entry.outcome, entry.digests
         was_cut_short = outcome.ended == "timeout" and (job.timeout or 1e9) > outcome.seconds
-        has_changed = any(digest_of(self.users_folder / path) != digests[path] for path in digests)
+        has_changed = any(
+            digest_of(Path(path), may_read=False) != digests[path] for path in digests
+        )
         if entry.format != FORMAT or was_cut_short or has_changed:
             return None
         for number, folder in enumerate(_folders_of(job)):
@@ -76,12 +79,24 @@ class SavedRuns:
                 shutil.copytree(place / str(number), folder, symlinks=True, dirs_exist_ok=True)
         return replace(outcome, stays=False)
 
+    def _files_read(self, outcome: Outcome) -> list[Path]:
+        libraries = (path for report in outcome.reports for path in report.libraries.values())
+        scratch = str(Path(outcome.root).parent.parent)
+        named = (
+            path
+            for path in (*outcome.files_read(), *libraries)
+            if not path.startswith((*CHANGING, scratch))
+        )
+        return [path for path in map(self.users_folder.joinpath, named) if path.is_file()]
+
     def save(self, place: Path, job: Job, outcome: Outcome) -> None:
         if outcome.seconds < SHORTEST or outcome.ended not in ("exit", "timeout"):
             return
         folders = _folders_of(job)
         with contextlib.suppress(OSError):  # The run is then made again.
-            if sum(map(_size_of, folders)) > LARGEST:
+            read, began = self._files_read(outcome), outcome.ended_at - outcome.seconds
+            was_edited = any(path.stat().st_mtime > began for path in read)
+            if was_edited or sum(map(_size_of, folders)) > LARGEST:
                 return
             shutil.rmtree(place, ignore_errors=True)
             self.home.mkdir(mode=0o700, exist_ok=True)
@@ -89,10 +104,5 @@ class SavedRuns:
             for number, folder in enumerate(folders):
                 if folder.is_dir():
                     shutil.copytree(folder, place / str(number), symlinks=True)
-            own = (
-                path
-                for path in outcome.files_read()
-                if (self.users_folder / path).is_relative_to(self.users_folder)
-            )
-            digests = {path: digest_of(self.users_folder / path) for path in own}
+            digests = {str(path): digest_of(path, may_read=False) for path in read}
             write_atomically(place / "entry.json", dumps(Entry(FORMAT, outcome, digests)))

@@ -143,8 +143,8 @@ def _computing(method: Node) -> list[Node]:
     return found or _returns(method)
 
 
-def _returning_none(function: Call, method: Node) -> list[Node]:
-    """Its `return` statements, if each has a plain `None` for one input that needs a gradient."""
+def _given_none(function: Call, method: Node) -> list[int]:
+    """The inputs that need a gradient, and for which each `return` has a plain `None`."""
     values = (it["value"] for it in _returns(method))
     parts = (
         [each["value"] for each in it.all("elements")] if it.kind == "Tuple" else [it]
@@ -156,9 +156,20 @@ def _returning_none(function: Call, method: Node) -> list[Node]:
         for at, it in enumerate(function.args)
         if any(function.uses[use].tensor.requires_grad for use in it.uses())
     )
-    return _returns(method) * any(
-        all(it[at : at + 1] == ["None"] for it in returned) for at in needing
-    )
+    return [at for at in needing if all(parts[at : at + 1] == ["None"] for parts in returned)]
+
+
+def _for_a_none(scene: Scene, function: Call, method: Node, defined: Stack) -> Iterator[Change]:
+    for argument in _given_none(function, method)[:1] if scene.finding.alarm else ():
+        first, *others = (scene.frame_of(each, defined) for each in _returns(method))
+        change = Change(
+            first,
+            "the derivative of its forward in place of the `None` of {}",
+            "Return a gradient there for each input that needs one.",
+            function,
+            intervention=Intervention(function, "derived for one", argument=argument),
+        )
+        yield from laid_also_at(change, others)
 
 
 def _replaced(scene: Scene, function: Call, method: Node, defined: Stack) -> Iterator[Change]:
@@ -166,14 +177,14 @@ def _replaced(scene: Scene, function: Call, method: Node, defined: Stack) -> Ite
     raised = [
         stack for stack in [scene.finding.stack] if stack and stack[0][::2] == defined[0][::2]
     ]
-    nones = [] if scene.finding.symptom == "raises" else _returning_none(function, method)
-    statements = (scene.frame_of(each, defined) for each in (*nones, *_computing(method)))
+    ordering = (each for each in _returns(method) if each["value"].kind == "Tuple")
+    statements = (scene.frame_of(each, defined) for each in (*_computing(method), *ordering))
     by_line = {stack[0].line: stack for stack in (*raised, *statements)}
     first, *others = list(by_line.values())[:MOST_LINES] or [defined]
     change = Change(
         first,
         "the backward around {} replaced by the derivative of its forward",
-        "Return a gradient there for each input that needs one." if nones else ADVICE,
+        ADVICE,
         function,
         intervention=Intervention(function, "derived"),
     )
@@ -240,7 +251,7 @@ def propose(scene: Scene) -> Iterator[Change]:
         yield from _corrections(scene, function, method, defined)
     is_raised_there = scene.finding.stack[:1] and scene.finding.stack[0][::2] == defined[0][::2]
     is_short = scene.finding.symptom != "no-grad" and len(_computing(method)) <= 2 * MOST_LINES
-    if (
-        is_raised_there or is_short or (scene.finding.alarm and _returning_none(function, method))
-    ):  # Else any would be a guess.
+    if _returns(method):
+        yield from _for_a_none(scene, function, method, defined)
+    if is_raised_there or is_short:  # Else any would be a guess.
         yield from _replaced(scene, function, method, defined)

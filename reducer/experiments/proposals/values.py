@@ -102,12 +102,17 @@ def _is_given(scene: Scene, culprit: Call, use: Use | None) -> bool:
     return not culprit.stack[0].is_users and bool(made) and made[0].is_users
 
 
+def _safe(culprit: Call, held: str) -> tuple[str, str, str]:
+    """The call's plain name, the bounds that make it safe, and advice."""
+    name = culprit.name.strip("_")
+    name = name.removeprefix("linalg_") if "norm" in name else name
+    bounds, advice = next(row[1:] for row in SAFE if re.fullmatch(row[0], name))
+    return name, bounds, NOTHING_COUNTED.get(held, advice)
+
+
 def _at_the_call(scene: Scene, culprit: Call, use: Use | None, held: str) -> Iterator[Change]:
-    name = culprit.name.strip("_").removeprefix("linalg_" * ("norm" in culprit.name))
-    bounds, advice = next(it[1:] for it in SAFE if re.fullmatch(it[0], name))
-    base = Change(
-        culprit.stack, "the input of {} clamped", NOTHING_COUNTED.get(held, advice), culprit
-    )
+    name, bounds, advice = _safe(culprit, held)
+    base = Change(culprit.stack, "the input of {} clamped", advice, culprit)
     # A negative number under a root or a logarithm may as well be the fault of the line that made it.
     made = scene.trace.sites[use.site].stack if use and held == "negative values" else ()
     made = users_part(made) if culprit.stack[0].is_users else made
@@ -198,7 +203,11 @@ def suspects(scene: Scene) -> Iterator[tuple[Stack, str]]:
         )
         yield made, f"The values of {given.where} come from here. {given.advice}"
     elif culprit and culprit.kind != "step" and not (culprit.step and _has_grown(culprit)):
-        yield culprit.stack, f"Here {scene.said(culprit)} gets a value that it cannot take."
+        advice = _safe(culprit, values.harmful(culprit)[1])[2]
+        yield (
+            culprit.stack,
+            f"Here {scene.said(culprit)} gets a value that it cannot take. {advice}",
+        )
         for maker in reversed(_makers(scene, culprit)):
             yield maker.stack, f"This goes into the value that {scene.said(culprit)} cannot take."
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 import time
+from types import CodeType
 from typing import Any, Callable
 
 from .. import chance
 from ..watch import steps
 from . import loops
 
-last_pass: list[loops.Position] = []  # only the frames with a loop, which live on anyway
+# To hold a function's frame would keep its variables alive, and its files open, after it returns.
+last_pass: list[tuple[CodeType, int]] = []
+at_the_top: list[loops.Position] = []  # of that pass
 generators: list[Callable[[], Any]] = []  # each puts one back to where the last step left it
 step_seconds = 0.0
 _began = [0.0]
@@ -21,7 +24,8 @@ def _before_backward(roots: steps.Roots) -> None:
     now = time.monotonic()
     step_seconds, _began[0] = now - _began[0] if _began[0] else 0.0, now
     positions = loops.positions_from(sys._getframe(1))
-    last_pass[:] = [each for each in positions if loops.around(each.frame.f_code, each.line)[1]]
+    last_pass[:] = [(frame.f_code, line) for frame, line in positions]
+    at_the_top[:] = [each for each in positions if each.frame.f_code.co_name == "<module>"]
 
 
 def _save_generators(*_: Any) -> None:

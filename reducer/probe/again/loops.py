@@ -185,10 +185,9 @@ def _functions_in_a_loop(positions: list[Position]) -> Iterator[Step]:
         is_in_a_loop |= bool(loops)
 
 
-def guesses(failure: list[Position], last_pass: list[Position]) -> list[Step]:
-    """The likeliest first. Both stacks begin with their outermost frame."""
-    loops = list(_loops_at(failure or last_pass))
-    passes = [(frame.f_code, line) for frame, line in last_pass]
+def guesses(failure: list[Position], passes: list[tuple[types.CodeType, int]]) -> list[Step]:
+    """The likeliest first. `passes` are the lines that led to the last backward pass."""
+    loops = list(_loops_at(failure))
     around_the_pass = [
         loop
         for loop in loops

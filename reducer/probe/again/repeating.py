@@ -101,6 +101,8 @@ class Repeater:
         if call is None:
             return
         finishers = watchers.restart(order.job, self.running)
+        if order.first_pass is not None:
+            alarms.recorder().skipping.passes = order.first_pass
         lines: dict[str, set[int]] = collections.defaultdict(set)
         error = None
         try:
@@ -113,6 +115,7 @@ class Repeater:
         session.describe_ending(error, finishers)
         answer.report = session.findings
         if order.notes_lines:
-            lines[step.code.co_filename].update(step.lines)
+            path = (frames.place(step.code.co_filename) or ("",))[0]
+            answer.body = (path, step.lines[0], step.lines[-1])
             places = ((frames.place(name), numbers) for name, numbers in lines.items())
             answer.lines = {place[0]: sorted(numbers) for place, numbers in places if place}

@@ -38,7 +38,7 @@ def _install(torch: Any) -> None:
 def _on_error(error: BaseException) -> None:
     if _is_slow() and session.wanted(error) is not None:
         with contextlib.suppress(Exception):  # It must not become the program's.
-            unwinding.follow(error)
+            unwinding.follow()
 
 
 def _failed_at(error: BaseException | None) -> list[loops.Position]:
@@ -52,7 +52,7 @@ def _failed_at(error: BaseException | None) -> list[loops.Position]:
             found[id(trace.tb_frame)] = loops.Position(trace.tb_frame, trace.tb_lineno)
             trace = trace.tb_next
     is_in_a_loop = any(loops.around(frame.f_code, line)[1] for frame, line in found.values())
-    return list(found.values()) if is_in_a_loop or error is not None else []
+    return list(found.values()) if is_in_a_loop or error is not None else before.at_the_top
 
 
 def _is_slow() -> bool:
@@ -88,14 +88,15 @@ def _say_that_it_stays(status: int) -> None:
     os.rename(path + ".partial", path)
 
 
-def stay(status: int) -> None:
+def stay(status: int, is_orderly: bool) -> None:
     """Returns only where there is no step to run again. `status` is how the program has ended."""
     if not _is_worth_it() or _is_one_of_several_ranks():
         return
+    if is_orderly and tighten.has_a_users_file_open(session.request.place):
+        return  # Python would still close it, and a process that stays is killed.
     guesses = loops.guesses(_failed_at(session.ending_error), before.last_pass)
     if not guesses:
         return
-    tighten.flush_users_files(session.request.place)
     with open(_pipe(ORDERS)) as orders, open(_pipe(ANSWERS), "w") as answers:
         _say_that_it_stays(status)
         for answer in _answers_to(map(Repeat.parse, orders), guesses):

@@ -12,9 +12,9 @@ from ..snapshot import Snapshot
 from ..watch import alarms, steps
 from . import before, loops
 
+SAVED = "_reduce_state"  # on the error, so that it is freed with one that is caught
 MOST_ERRORS = 5  # A program that catches more does so as a habit.
 
-_saved: list[tuple[BaseException, Snapshot]] = []  # only the latest
 _followed = [0]
 
 
@@ -27,38 +27,41 @@ def _stop_following(*_: Any) -> None:
         sys.settrace(None)
 
 
-def _forget(*_: Any) -> None:
-    """Training goes on, so the error was caught."""
-    _stop_following()
-    _saved.clear()
+class Saved(Snapshot):
+    def __reduce__(self) -> Any:
+        return type(None), ()  # An error may be pickled, with its attributes.
 
 
-def follow(error: BaseException) -> None:
+def follow() -> None:
     """To be called where a torch call raises."""
     positions = loops.positions_from(sys._getframe())
     guesses = loops.guesses(positions, before.last_pass)
     if not guesses or sys.gettrace() is not None or _followed[0] == MOST_ERRORS:
         return
     _followed[0] += 1
-    roots = [guess.variables for guess in guesses]
+    codes = [guess.code for guess in guesses]
 
     def on_event(frame: Any, event: str, argument: Any) -> None:
         _stop_following()
+        frame.f_trace = None
         if event == "exception":
+            outer = loops.positions_from(frame)
+            roots = [dict(each.f_locals) for each, _ in outer if each.f_code in codes]
             with alarms.recorder().paused(), sys.modules["torch"]._C.DisableTorchFunction():
-                _saved[:] = [(error, Snapshot(roots, with_weights=True, copies_values=False))]
+                saved = Saved(roots, with_weights=True, copies_values=False)
+            setattr(argument[1], SAVED, saved)
 
-    frame = next(frame for frame, _ in reversed(positions) if frame.f_code is guesses[0].code)
+    frame = next(frame for frame, _ in reversed(positions) if frame.f_code is codes[0])
     frame.f_trace = on_event
     sys.settrace(_nowhere)
 
 
 def undo_teardown(errors: list[BaseException]) -> None:
-    for error, snapshot in _saved:
-        if error in errors:
-            snapshot.restore()
-    _forget()
+    _stop_following()
+    for error in errors:
+        if hasattr(error, SAVED):
+            getattr(error, SAVED).restore()
 
 
 def start() -> None:
-    steps.before_backward.append(_forget)
+    steps.before_backward.append(_stop_following)  # Training goes on, so the error was caught.

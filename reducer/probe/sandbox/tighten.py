@@ -1,6 +1,6 @@
 """Take from the user's own run all that a changed copy does not get, before a changed step runs.
 
-Landlock and seccomp bind the calling thread and those that it starts. What was opened or started
+Landlock binds only the calling thread and those that it starts. What was opened or started
 under the wider rights is closed or ended.
 """
 
@@ -9,14 +9,13 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import fcntl
-import gc
-import io
 import os
 import platform
 import signal
 import socket
 import stat
 import struct
+import threading
 from dataclasses import replace
 from typing import Callable
 
@@ -24,10 +23,11 @@ from ..wire.job import Place, Request
 from . import confine, guard, services, supervise
 from .mounts import LIBC, is_within
 
-PR_SET_SECCOMP, SECCOMP_FILTER = 22, 2
+SET_FILTER, ALL_THREADS = 1, 1
 LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 ALLOW, DENY = 0x7FFF0000, 0x00050000 | 13  # with EACCES
-SOCKET_CALLS = {"x86_64": 41, "aarch64": 198}
+SYSTEM_CALLS = {"x86_64": (41, 317), "aarch64": (198, 277)}  # socket and seccomp
+HARMLESS_THREADS = ("torch.utils.data", "multiprocessing.queues", "tqdm")
 
 
 class CannotConfine(Exception):
@@ -38,18 +38,34 @@ def _is_only_the_users(path: str, place: Place) -> bool:
     return any(is_within(path, folder) for folder in place.withheld)
 
 
-def flush_users_files(place: Place) -> None:
-    """The process will not end as Python would end it."""
-    for thing in gc.get_objects() if place.withheld else ():
-        if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(OSError, ValueError):
-                thing.flush()
+def _descriptors() -> list[int]:
+    listed = map(int, os.listdir("/proc/self/fd"))
+    return [each for each in listed if os.path.lexists(f"/proc/self/fd/{each}")]
+
+
+def _writes_a_users_file(descriptor: int, place: Place) -> bool:
+    is_written = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+    return is_written and _is_only_the_users(guard.path_of(descriptor), place)
+
+
+def has_a_users_file_open(place: Place) -> bool:
+    return any(_writes_a_users_file(descriptor, place) for descriptor in _descriptors())
+
+
+def _has_threads_of_its_own() -> bool:
+    """Those that torch, a queue or a progress bar has started write no files."""
+    homes = (
+        getattr(getattr(thread, "_target", None), "__module__", None) or type(thread).__module__
+        for thread in threading.enumerate()
+        if thread is not threading.current_thread()
+    )
+    return any(not home.startswith(HARMLESS_THREADS) for home in homes)
 
 
 def _refuse_new_sockets() -> None:
-    number = SOCKET_CALLS.get(platform.machine())
-    if number is None:
+    if platform.machine() not in SYSTEM_CALLS:
         raise CannotConfine(f"a running process cannot be confined on {platform.machine()}")
+    number, seccomp = SYSTEM_CALLS[platform.machine()]
     rules = [
         (LOAD, 0, 0, 0),
         (JUMP_IF_EQUAL, 0, 1, number),
@@ -59,7 +75,7 @@ def _refuse_new_sockets() -> None:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
     program = struct.pack("HP", len(rules), ctypes.addressof(code))
     LIBC.prctl(confine.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    if LIBC.prctl(PR_SET_SECCOMP, SECCOMP_FILTER, program, 0, 0):
+    if LIBC.syscall(seccomp, SET_FILTER, ALL_THREADS, program):
         raise CannotConfine("this system cannot confine a running process")
 
 
@@ -78,16 +94,14 @@ def _leads_to_a_service(descriptor: int, place: Place) -> bool:
 def _leads_outside(descriptor: int, place: Place) -> bool:
     if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
         return _leads_to_a_service(descriptor, place)
-    is_written = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
-    return is_written and _is_only_the_users(guard.path_of(descriptor), place)
+    return _writes_a_users_file(descriptor, place)
 
 
 def _close_what_leads_outside(place: Place) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.lexists(f"/proc/self/fd/{descriptor}") and _leads_outside(descriptor, place):
-                os.dup2(nowhere, descriptor)
+    for descriptor in _descriptors():
+        if _leads_outside(descriptor, place):
+            os.dup2(nowhere, descriptor)
     os.close(nowhere)
 
 
@@ -117,6 +131,8 @@ def as_a_copy(request: Request, on_effect: Callable[[str], None]) -> None:
         raise CannotConfine("without Landlock, a running process cannot be confined")
     if _maps_a_users_file(place):
         raise CannotConfine("the program has mapped a file that it may really write")
+    if place.withheld and _has_threads_of_its_own():
+        raise CannotConfine("the program has other threads, which may really write")
     _end_helpers()
     _close_what_leads_outside(place)
     writable = tuple(path for path in place.writable if path not in place.withheld)

@@ -100,6 +100,7 @@ def _before_backward(roots: steps.Roots) -> None:
         _leaves.extend(filter(_should_learn, steps.leaves_of(roots)))
         this.reached = [_number_of(leaf) for leaf in _leaves] if steps.fills_grad else []
         this.repeats = _repeats(roots[0])
+    noted.has_gap |= this.reached is None and not steps.has_optimizer
     noted.passes.append(this)
 
 

@@ -185,6 +185,22 @@ def _derived(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
     return _differenced(event, call, *args, **kwargs)
 
 
+def _derived_for_one(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
+    """The Function's own backward, and besides it the true derivative for one of its inputs."""
+    torch, chosen = sys.modules["torch"], session.request.job.culprit_argument
+    alone = [
+        given.detach() if torch.is_tensor(given) and at != chosen else given
+        for at, given in enumerate(args)
+    ]
+    derived = _derived(event, call, *alone, **kwargs)
+
+    def joined(own: Any, other: Any) -> Any:
+        return own + (other - other.detach()) if _is_float(own) else own
+
+    result = event.function.apply(*args, **kwargs)  # A watcher's `call` would test it alone.
+    return tuple(map(joined, result, derived)) if type(result) is tuple else joined(result, derived)
+
+
 def _skipped(event: Event, call: Any, *args: Any, **kwargs: Any) -> Any:
     return None if event.kind in ("set", "step") else args[0]
 
@@ -266,6 +282,7 @@ WAYS: dict[str, Any] = {
     "only for the next step": _only_for_the_next_step,
     "on a copy": _on_a_copy,
     "derived": _derived,
+    "derived for one": _derived_for_one,
     "called directly": _direct,
     "skipped": _skipped,
     "without history": _without_history,

@@ -22,6 +22,7 @@ class Repeat:
     cuts_history: bool = True  # tensors from earlier steps lose theirs
     sources: dict[str, str] = field(default_factory=dict)  # edited files, by their reported path
     notes_lines: bool = False
+    first_pass: int | None = None  # its number in the trace; by default, the count goes on
 
     @staticmethod
     def parse(text: str) -> Repeat:
@@ -33,5 +34,10 @@ class Repeat:
 class Repeated:
     report: Report | None = None  # None where the step could not be run so
     guesses: int = 0
-    lines: dict[str, list[int]] = field(default_factory=dict)  # the step's, by reported path
+    lines: dict[str, list[int]] = field(default_factory=dict)  # that ran, by reported path
+    body: tuple[str, int, int] = (
+        "",
+        0,
+        0,
+    )  # its own statements: the path, the first line, the last
     refusal: str = ""  # why this process can run no step at all

@@ -31,6 +31,7 @@ class Job:
     culprit_is: str = ""
     culprit_lines: tuple[str, ...] = ()
     culprit_from: int = 0  # the first backward pass in whose step it is put right
+    culprit_argument: int = 0
     added_calls: tuple[str, ...] = ()  # for `held_constant`: each as `path:line:name`
     stays_after: float | None = None  # seconds; a run that fails later waits for experiments
     mutants: tuple[str, ...] = ()  # for `mutants`: versions of the culprit's backward
