@@ -44,10 +44,11 @@ def standard_for(scene: Scene) -> Standard:
         return Standard(helper="force_write", vouches=Vouches.FIRST_LOSS)
     if SPOILED not in message and FREED not in message:
         return Standard()
-    helper = "copy_saved" if SPOILED in message else "retain_graph"
     if _holds_an_old_graph(scene):  # To go through all earlier steps is not what is meant.
-        return Standard(Sound.EARLIER_STEPS, helper)
-    return Standard(Sound.ALL, helper, Vouches.ALL if SPOILED in message else Vouches.FIRST_STEP)
+        return Standard(Sound.EARLIER_STEPS)
+    if SPOILED in message:
+        return Standard(Sound.ALL, "copy_saved", Vouches.ALL)
+    return Standard(Sound.ALL, "retain_graph", Vouches.FIRST_STEP)
 
 
 def _is_blunt(scene: Scene, change: Change) -> bool:

@@ -18,6 +18,7 @@ from reducer.symptoms.base import Finding, Symptom
 from reducer.symptoms.checks import Check
 
 CALLED = re.compile(r"(\w+)\(")
+KEEP_VALUES = ("clone", "detach", "tuple", "float", "double", "contiguous", "no_grad")
 PASSES_BEFORE_ANOTHER_BUG = 3
 
 
@@ -94,6 +95,8 @@ class FailureLab:
     def _order(self, change: Change | None = None) -> Order:
         program, job = self.failure.program, self.rerun.job()
         job = replace(job, watch=("training", *self.failure.symptom.watch))
+        if self.rerun.is_recording_dear and not self.is_check:
+            job = replace(job, level="bare")
         if change is None:
             return Order(program, job)
         watch, lines = [*job.watch, *filter(None, [change.helper])], list[tuple[str, int]]()
@@ -102,7 +105,7 @@ class FailureLab:
             watch.append("without_cause")
             lines += [frame[:2] for frame in change.intervention.call.stack[:1]]
         if change.patched is not None and (added := self._added_calls(change.patched)):
-            job = replace(job, added_calls=added)
+            job = replace(job, added_calls=added, level=self.rerun.job().level)
             watch.append("held_constant")
         is_cold = job.cold or (
             change.is_at_import and bool(change.patched and change.patched.patches)
@@ -116,7 +119,7 @@ class FailureLab:
             for hunk in reruns.hunks(patched, self.failure.program, self.failure.source_of)
             for number, line in zip(hunk.new, hunk.new_lines, strict=True)
             for name in CALLED.findall(line)
-            if name not in CALLED.findall(hunk.old_text)
+            if name not in (*CALLED.findall(hunk.old_text), *KEEP_VALUES)
         )
 
     def _helped_order(self) -> Order:
@@ -163,10 +166,18 @@ class FailureLab:
             *outcomes, self._helped = self._run([*orders, self._helped_order()])
         else:
             outcomes = self._run(orders)
+        traced = map(self._with_a_trace, orders, outcomes)
         return [
             self._effect(change, outcome) if outcome else None
-            for change, outcome in zip(changes, outcomes, strict=True)
+            for change, outcome in zip(changes, traced, strict=True)
         ]
+
+    def _with_a_trace(self, order: Order, outcome: Outcome | None) -> Outcome | None:
+        """Only a trace tells whether an edit has moved the failure."""
+        level = self.rerun.job().level
+        if outcome is None or order.job.level == level or symptoms.failure_of(outcome) is None:
+            return outcome
+        return self._run([order._replace(job=replace(order.job, level=level))])[0]
 
     @property
     def yardstick(self) -> Yardstick:

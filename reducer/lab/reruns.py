@@ -23,6 +23,7 @@ HABITS = ("leak", "update")  # These show only over several steps.
 MOST_PASSES_IN_STEPS = 40
 SLOWER, SPARE_SECONDS = 3, 30  # than the first run: only then is a run taken to hang
 SPARE_MEMORY = 1.25
+MANY_CALLS = 50_000
 
 SourceOf = Callable[[str], str]  # the unchanged text of a file, by its reported path
 
@@ -36,6 +37,7 @@ class Order(NamedTuple):
 class Rerun(Protocol):
     scope: Scope
     width: int
+    is_recording_dear: bool  # more so than to make a run twice
 
     def job(self) -> Job: ...
 
@@ -79,6 +81,8 @@ class WholeRuns:
     def __init__(self, runner: Runner, observation: Observation, scope: Scope = Scope.PROGRAM):
         self.runner, self.observation, self.scope = runner, observation, scope
         self.is_cold = False
+        calls = observation.finding.trace.calls
+        self.is_recording_dear = bool(calls) and calls[-1].serial > MANY_CALLS
         self.takes_turns = observation.needs_port or bool(
             observation.finding.report.behaviour.devices
         )
@@ -123,7 +127,7 @@ class WholeRuns:
 class StepRuns:
     """In the process that has failed, a few times on the batch that it failed on."""
 
-    scope, width = Scope.STEP, 1
+    scope, width, is_recording_dear = Scope.STEP, 1, True
 
     def __init__(
         self,
@@ -190,6 +194,8 @@ class StepRuns:
                 self.repeat = replace(self.repeat, guess=guess, cuts_history=cuts_history)
                 outcome = self._run(order, notes_lines=True)
                 if outcome is not None and fails_alike(outcome):
+                    if outcome.main.error and not outcome.main.passes:  # It fails the first time.
+                        self.repeat = replace(self.repeat, times=STEPS_FOR_AN_ERROR - 1)
                     return outcome
             guess += 1
         return None

@@ -74,7 +74,10 @@ class Input:
         is_plain = self.program.sources and sys.stdlib_module_names.issuperset(
             IMPORTED.findall(self.program.code)
         )
-        runner.warm_up(["json"] if is_plain else ["torch"])
+        modules = ["json"] if is_plain else ["torch"]
+        if not is_plain and "optim" in self.program.code:
+            modules.append("torch._dynamo")  # An optimizer imports it, which takes a second.
+        runner.warm_up(modules)
         return runner
 
     def first_state(

@@ -114,7 +114,7 @@ class Instruments:
             report.probe_error = recorder.problem
         elif error is not None and recorder.skipping.is_on:
             report.skipped_to = recorder.skipping.passes
-        elif error is not None:
+        elif error is not None and recorder.job.level == "calls":
             with recorder.paused():
                 report.trace = export.around_error(recorder, errors.from_torch(error))
         threads.current().pauses += 1

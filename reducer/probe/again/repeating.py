@@ -106,9 +106,13 @@ class Repeater:
         lines: dict[str, set[int]] = collections.defaultdict(set)
         error = None
         try:
-            with _noting_lines(
-                lines
-            ) if order.notes_lines else contextlib.nullcontext(), session.stoppable():
+            with contextlib.ExitStack() as stack:
+                if order.job.level == "bare":
+                    alarms.recorder().nodes.follow(False)
+                    stack.enter_context(alarms.recorder().paused())
+                if order.notes_lines:
+                    stack.enter_context(_noting_lines(lines))
+                stack.enter_context(session.stoppable())
                 call()
         except BaseException as raised:
             error = raised

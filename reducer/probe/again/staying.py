@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import resource
 import sys
 import time
 from typing import Any, Iterable, Iterator
@@ -17,6 +18,7 @@ from ..wire.again import ANSWERS, ORDERS, STAYS, Repeat, Repeated
 from . import before, loops, unwinding, watchers
 
 FEWEST_STEPS = 6  # A run that is shorter than this many steps may as well be made whole.
+LARGE = 1_500_000  # kB of memory; the further steps of such a program's whole runs are slow
 
 _began = time.monotonic()
 
@@ -59,12 +61,19 @@ def _is_slow() -> bool:
     seconds, least = time.monotonic() - _began, session.request.job.stays_after
     if not least:
         return least is not None
-    return seconds > max(least, FEWEST_STEPS * before.step_seconds)
+    is_large = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > LARGE
+    return (seconds > least or is_large) and seconds > FEWEST_STEPS * before.step_seconds
 
 
 def _is_worth_it() -> bool:
     has_failed = session.ending_error is not None or bool(session.findings.alarms)
-    return has_failed and _is_slow() and alarms.has_recorder() and not alarms.recorder().problem
+    return (
+        sys.platform == "linux"
+        and has_failed
+        and _is_slow()
+        and alarms.has_recorder()
+        and not alarms.recorder().problem
+    )
 
 
 def _is_one_of_several_ranks() -> bool:
