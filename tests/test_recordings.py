@@ -125,6 +125,7 @@ def test_a_cell_is_reduced_from_the_kernels_live_state(tmp_path):
     ).execute()
     shown = "".join(it.get("text", "") for it in book.cells[1].outputs)
     assert "y += 1  # cell1:2" in shown
+    assert "Guilty line: cell1:2" in shown
     assert "A tensor that backward needs is overwritten first." in shown
 
 
@@ -153,6 +154,8 @@ def test_pytest_reports_a_repro_only_when_asked(tmp_path):
     )
     assert "y += 1  # test_it.py:7" in done.stdout
     assert "overwritten  test_it.py:12" in done.stdout
+    assert "Guilty line: test_it.py:7" in done.stdout
+    assert "Only the recorded calls were run" in done.stdout
 
 
 def test_format_1_opens_and_is_a_case(tmp_path):

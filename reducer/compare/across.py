@@ -202,8 +202,8 @@ class Across:
         twins = {serial: it for serial, it in twins.items() if len(it) == 1}
         files = self.values(sides.other, [it[0] for it in twins.values()]) if twins else []
         changes = [
-            CallChange(serial, "replace", given=(str(it),))
-            for serial, it in zip(twins, files, strict=True)
+            CallChange(serial, "replace", given=(str(file),))
+            for serial, file in zip(twins, files, strict=True)
         ]
         return bool(changes and self._agreement(True, tuple(changes)))
 

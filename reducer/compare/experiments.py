@@ -64,9 +64,12 @@ def _reconnect(side: Side, cut: Entry) -> _Attempt:
     if cut.grad_off >= 0:
         inside = (it for it in side.journal.entries[cut.serial :] if it.grad_off == cut.grad_off)
         return _Attempt(
-            side, [CallChange(it.serial, "enable") for it in inside], "autograd left on there", cut
+            side,
+            [CallChange(call.serial, "enable") for call in inside],
+            "autograd left on there",
+            cut,
         )
-    changes = [CallChange(it.serial, "skip") for it in at_every_time(side, cut)]
+    changes = [CallChange(call.serial, "skip") for call in at_every_time(side, cut)]
     return _Attempt(side, changes, f"its `{cut.name}` left out", cut)
 
 
@@ -82,7 +85,7 @@ def _accumulation(parting: Parting) -> Iterator[_Attempt]:
             wasted = [it for it in within if journal.readers[it.dropped] in ([], [it])]
             yield _Attempt(
                 side,
-                [CallChange(it.serial, "skip") for it in wasted],
+                [CallChange(clear.serial, "skip") for clear in wasted],
                 "the gradients not cleared there",
                 cleared,
             )
@@ -134,7 +137,9 @@ def _attempts(parting: Parting, lab: Comparable) -> Iterator[_Attempt]:
     split = [it for it in parting.both if len(it.repeats.get(parting.value(it), ())) > 1]
     for side in split if len(split) == 1 else ():
         if weights := weights_that_agree(parting.sides, side, lab.starts):
-            changes = [CallChange(serial, "scale", amount=it) for serial, it in weights.items()]
+            changes = [
+                CallChange(serial, "scale", amount=weight) for serial, weight in weights.items()
+            ]
             shown = ", ".join(f"{it:.3g}" for it in list(weights.values())[:8])
             yield _Attempt(side, changes, f"the micro-batches' losses multiplied by {shown}")
     if len(split) != 1:

@@ -57,7 +57,7 @@ def _besides(effect: Effect) -> str:
         return ""
     if effect.unchanged.steps:
         return ", and every earlier loss and gradient is unchanged"
-    return ", and every loss up to it is unchanged" if effect.unchanged.losses else ""
+    return ", and the losses so far are unchanged" if effect.unchanged.losses else ""
 
 
 def _evidence(cure: Cure) -> str:

@@ -94,7 +94,7 @@ class Scene(Seen):
                     found.setdefault(edited.string, self.program.with_text(at[0].path, edited))
                 if len(found) == MOST_VARIANTS:
                     break
-        return (replace(change, patched=it) for it in found.values())
+        return (replace(change, patched=program) for program in found.values())
 
 
 def laid_also_at(change: Change, others: Iterable[Stack]) -> Iterator[Change]:

@@ -249,7 +249,7 @@ class Observer:
         tried, seconds = 1, plain.seconds
         unwatched = replace(self.base, cold=False, is_first=False, watch=(), stays_after=None)
         while tried < most and time.monotonic() + seconds < deadline:
-            jobs = [replace(unwatched, seed=first + tried + it) for it in range(width)]
+            jobs = [replace(unwatched, seed=first + tried + turn) for turn in range(width)]
             outcomes = [
                 it.future.result()
                 for it in [self.runner.submit(program, job, "seed") for job in jobs]

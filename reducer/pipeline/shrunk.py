@@ -20,7 +20,7 @@ SYSTEM_FILES = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib")
 
 
 def listed(paths: tuple[str, ...] | list[str]) -> str:
-    more = f" and {len(paths) - NAMED_FILES:,} more" * (len(paths) > NAMED_FILES)
+    more = f" and {len(paths) - NAMED_FILES:,} more" if len(paths) > NAMED_FILES else ""
     return ", ".join(paths[:NAMED_FILES]) + more
 
 
@@ -43,8 +43,8 @@ def described(verified: Verified, shrinking: Shrinking, complete: bool) -> tuple
         ui.notice(f"the result still needs these files: {listed(needs)}")
     if oracle.runner.stdin and verified.program.data != ():
         ui.notice("the result may still need what was piped into the program")
-    literals = (it.strip(", ") for it in TENSOR_LITERAL.findall(rendered.code))
-    if any(re.search(r"[2-9]|1\d", it) and it not in original.code for it in literals):
+    literals = (text.strip(", ") for text in TENSOR_LITERAL.findall(rendered.code))
+    if any(re.search(r"[2-9]|1\d", text) and text not in original.code for text in literals):
         ui.notice(HOLDS_VALUES)
     used_device = finding.report.behaviour.devices
     verdict = verdict_on(oracle, best, may_run=complete)
@@ -74,7 +74,7 @@ def _needs(program: Program, shrinking: Shrinking) -> tuple[str, ...]:
         path
         for path in shrinking.oracle.observation.files_read
         if path[0] == "/" and not path.startswith(SYSTEM_FILES)
-        and any(it in program.code for it in (path, f'"{os.path.dirname(path)}', f"'{os.path.dirname(path)}"))
+        and any(text in program.code for text in (path, f'"{os.path.dirname(path)}', f"'{os.path.dirname(path)}"))
     ]  # fmt: skip
     return tuple(filter(program.is_data, [*beside, *elsewhere]))
 

@@ -89,5 +89,5 @@ def _describe(parts: list[list[FrameType]]) -> Known:
         if builds_a_loss or code.co_filename.startswith(UTILITIES):
             through = getattr(code, "co_qualname", code.co_name)
     return Known(
-        Site(stack + frames.callers, through), next(depths, -1), [it.f_code for it in every]
+        Site(stack + frames.callers, through), next(depths, -1), [frame.f_code for frame in every]
     )

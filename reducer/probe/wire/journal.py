@@ -203,5 +203,5 @@ class Order:
     def parse(text: str) -> Order:
         data = json.loads(text)
         return Order(
-            **{**data, "changes": tuple(CallChange(*it) for it in data.get("changes", ()))}
+            **{**data, "changes": tuple(CallChange(*fields) for fields in data.get("changes", ()))}
         )
