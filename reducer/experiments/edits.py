@@ -329,19 +329,3 @@ def in_order(statement: Node) -> Proposals:
             yield [whole.becomes(f"[it for it in {items} if it not in {holder['right'].code}]")]
         elif holder.kind != "BinaryOperation":
             yield [call.becomes(f"dict.fromkeys({items})")]
-
-
-UNCOMPILED = '__import__("torch").compiler.disable'
-
-
-def uncompiled(statement: Node) -> Proposals:
-    if value := statement.get("value"):
-        yield [value.becomes(value.own(f"{UNCOMPILED}(lambda: (") + value.bare + value.own("))()"))]
-
-
-def layer_uncompiled(kind: str) -> Callable[[Node], Proposals]:
-    def propose(statement: Node) -> Proposals:
-        for call in (each for each in statement.walk("Call") if method_name(each) == kind):
-            yield [call.becomes(call.own(f"{UNCOMPILED}(") + call.text + call.own(")"))]
-
-    return propose

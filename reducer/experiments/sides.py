@@ -10,6 +10,10 @@ from reducer.experiments.scene import Scene, users_part
 from reducer.probe.wire.trace import Call, Stack
 from reducer.trace import cuts, forks, forms, values
 
+MISCOMPILED = (
+    "Compiled alone on the same inputs, this call differs from eager mode. "
+    "Write it another way, or leave it out with `torch.compiler.disable`."
+)
 EITHER = "No run can tell which side is meant."
 
 
@@ -61,7 +65,7 @@ def _where_a_check_points(scene: Scene) -> Iterator[tuple[Stack, str]]:
     if finding.symptom == "warning":
         yield finding.stack, "torch gives the warning while this call runs."
     elif finding.symptom == "compile" and culprit:
-        yield scene.built(culprit), "Compiled alone on the same inputs, it differs from eager mode."
+        yield scene.built(culprit), MISCOMPILED
 
 
 def _one_loss_twice(scene: Scene) -> Iterator[tuple[Stack, str]]:

@@ -142,7 +142,7 @@ def _optimizer_state(scene: Scene) -> Iterator[Change]:
 
 
 def _compiled(scene: Scene) -> Iterator[Change]:
-    culprit, hook = scene.trace.marked("culprit"), scene.finding.stack
+    hook = scene.finding.stack
     if scene.finding.detail("hook"):
         advice = "Add the hook before the first compiled call, or call `torch.compiler.reset()` after it."
         base = Change(
@@ -155,14 +155,6 @@ def _compiled(scene: Scene) -> Iterator[Change]:
             replace(base, remedy="compile again"), hook, edits.then("torch.compiler.reset()")
         )
         yield from scene.edits(replace(base, words="{} left out"), hook, edits.left_out)
-    elif culprit:
-        advice = "Write that call another way, or leave it out with `torch.compiler.disable`."
-        test = Change(scene.built(culprit), "the call of {} not compiled", advice, culprit)
-        layer = scene.layer(culprit)
-        uncompiled = (
-            edits.layer_uncompiled(layer.kind) if layer and layer.built else edits.uncompiled
-        )
-        yield from scene.edits(test, test.blames, uncompiled)
 
 
 def propose(scene: Scene) -> Iterator[Change]:
